@@ -1,0 +1,1 @@
+"""From a galaxy catalogue to halo-occupation posteriors."""

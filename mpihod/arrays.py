@@ -1,0 +1,16 @@
+"""Array types, and the random streams that make a run reproducible."""
+
+import hashlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+FloatArray = NDArray[np.floating]
+IntArray = NDArray[np.integer]
+BoolArray = NDArray[np.bool_]
+
+
+def random_stream(seed: int, *names: str | int) -> np.random.Generator:
+    """The generator that belongs to a job's seed and a task's name, whichever rank asks for it."""
+    digest = hashlib.sha256(repr((seed, *map(str, names))).encode()).digest()
+    return np.random.default_rng(int.from_bytes(digest))

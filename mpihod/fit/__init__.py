@@ -1,0 +1,1 @@
+"""Priors, likelihoods, the sampler and its diagnostics."""

@@ -1,0 +1,1 @@
+"""Occupation models, one to a file, each a pair of halotools components."""

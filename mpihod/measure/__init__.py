@@ -1,0 +1,1 @@
+"""Pair counts, estimators, resampling, abundances and windows."""

@@ -1,0 +1,1 @@
+"""The tabulated halo model and its projection on the sky."""

@@ -1,0 +1,1 @@
+"""Tasks, their stored results, and the ranks that run them."""

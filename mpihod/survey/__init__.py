@@ -1,0 +1,1 @@
+"""Catalogues, redshifts, selections, masks, randoms and patches."""
