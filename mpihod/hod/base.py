@@ -1,0 +1,126 @@
+"""What every occupation model offers to the halo model, the fit and the mocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpihod.arrays import FloatArray, IntArray
+from mpihod.cosmology import HaloPopulation
+from mpihod.errors import InputError, nearest_name
+from mpihod.job.model import PriorSetting
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    label: str  # for figures and LaTeX, without the dollar signs
+    prior: PriorSetting  # the default, in the job's units
+
+
+class Occupation(NamedTuple):
+    """⟨Nc|M⟩ and ⟨Ns|M⟩, each of shape (parameter set, mass)."""
+
+    centrals: FloatArray
+    satellites: FloatArray
+
+
+class Moments(NamedTuple):
+    """⟨Nc⟩, ⟨Ns⟩, ⟨Nc Ns⟩ and ⟨Ns(Ns−1)⟩, each of shape (parameter set, mass)."""
+
+    centrals: FloatArray
+    satellites: FloatArray
+    central_satellite: FloatArray
+    satellite_pairs: FloatArray
+
+
+@dataclass(frozen=True)
+class Hod(ABC):
+    """An occupation model for the galaxies of one sample.
+
+    A model needs only `parameters` and `components`. It may override `central_and_rate` or `moments` with a
+    batched form of the same equations. `values` holds parameters in the order of `parameters`, along its
+    last axis. Halo masses are in the job's units and mass definition.
+    """
+
+    haloes: HaloPopulation
+    log_mstar_min: float | None = None
+    log_mstar_max: float | None = None
+
+    @property
+    @abstractmethod
+    def parameters(self) -> tuple[Parameter, ...]: ...
+
+    @abstractmethod
+    def components(self, values: FloatArray) -> tuple[Any, Any]:
+        """The halotools central and satellite components for one set of parameters.
+
+        The second gives the Poisson rate λ in a halo that is able to have satellites.
+        """
+
+    @property
+    def satellites_need_central(self) -> bool:
+        return True
+
+    @property
+    def orderings(self) -> tuple[tuple[str, str], ...]:
+        """Pairs of parameters of which the first must stay below the second."""
+        return ()
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether a batch costs microseconds per set, and so less than a message to another rank."""
+        return False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.parameters)
+
+    def halotools_mass(self, log_mass: FloatArray) -> FloatArray:
+        """The mass that the components expect: Msun/h, and never an integer."""
+        cosmology = self.haloes.cosmology
+        return 10.0**log_mass * (cosmology.h / cosmology.h_factor)
+
+    def central_and_rate(self, values: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """⟨Nc|M⟩ and λ(M) for each row of `values`."""
+        mass = self.halotools_mass(log_mass)
+        pairs = [
+            [part.mean_occupation(prim_haloprop=mass) for part in self.components(row)] for row in values
+        ]
+        centrals, rate = np.array(pairs, dtype=float).transpose(1, 0, 2)
+        return np.ascontiguousarray(centrals), np.ascontiguousarray(rate)
+
+    def occupation(self, values: FloatArray, log_mass: FloatArray) -> Occupation:
+        centrals, rate = self.central_and_rate(np.atleast_2d(values), log_mass)
+        return Occupation(centrals, centrals * rate if self.satellites_need_central else rate)
+
+    def moments(self, values: FloatArray, log_mass_grid: FloatArray) -> Moments:
+        """The moments on a uniform grid, for sums over it that stand for integrals over mass."""
+        centrals, rate = self.central_and_rate(values, log_mass_grid)
+        satellites = centrals * rate if self.satellites_need_central else rate
+        return Moments(centrals, satellites, centrals * rate, satellites * rate)
+
+    def populate(
+        self, values: FloatArray, log_mass: FloatArray, rng: np.random.Generator
+    ) -> tuple[IntArray, IntArray]:
+        """Draw the numbers of centrals and of satellites in each halo."""
+        mass = self.halotools_mass(log_mass)
+        central, satellite = self.components(values)
+        centrals = central.mc_occupation(prim_haloprop=mass, seed=int(rng.integers(2**32)))
+        # halotools' own draw would put satellites in haloes that got no central.
+        rate = satellite.mean_occupation(prim_haloprop=mass)
+        return centrals, rng.poisson(rate * centrals if self.satellites_need_central else rate)
+
+    def values_from(self, given: Mapping[str, float], where: str) -> FloatArray:
+        """One set of parameters from a table of them. Those fixed or tied by default may be left out."""
+        for name in given:
+            if name not in self.names:
+                raise InputError(f"{where}: the HOD has no {name!r}. {nearest_name(name, self.names)}")
+        settings = {parameter.name: parameter.prior for parameter in self.parameters} | dict(given)
+        resolved = [settings[value] if isinstance(value, str) else value for value in settings.values()]
+        missing = [name for name, value in zip(self.names, resolved, strict=True) if isinstance(value, tuple)]
+        if missing:
+            raise InputError(f"{where}: give a value for {', '.join(missing)}.")
+        return np.array(resolved, dtype=float)

@@ -1,0 +1,159 @@
+"""The halo model, with all that does not depend on the HOD folded into tables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mpihod.arrays import FloatArray, spline_weights
+from mpihod.cosmology import WAVENUMBERS, HaloPopulation, correlation_from_power
+from mpihod.hod.base import Moments
+from mpihod.job.model import Projection, TwoHalo
+from mpihod.model import nfw
+from mpihod.model.exclusion import ExcludedTwoHalo, ExclusionLattice, radial_bias_squared
+from mpihod.model.projection import projection_matrix
+from mpihod.survey.nz import RedshiftDistribution
+
+LOG_MASS_RANGE_MSUN = (7.5, 16.5)
+_MASS_STEP_DEX = 0.025
+_R_RANGE_MPC = (1e-5, 3e4)
+_K_RANGE_PER_MPC = (0.01, 1000.0)
+_K_NODES = 40
+_EXCLUSION_STRIDE = 4
+
+
+class Terms(NamedTuple):
+    """A batch of predictions. The terms have shape (parameter set, output)."""
+
+    n_g: FloatArray
+    one_halo: FloatArray
+    two_halo: FloatArray
+
+    @property
+    def total(self) -> FloatArray:
+        return self.one_halo + self.two_halo
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Turns occupation moments into any fixed linear function of ξ(r), such as w(θ) behind a window."""
+
+    haloes_per_cell: FloatArray  # (mass,)
+    biased_haloes: FloatArray  # (mass,)
+    biased_profile: FloatArray  # (mass, k)
+    central_satellite: FloatArray  # (mass, output)
+    satellite_pairs: FloatArray  # (mass, output)
+    two_halo: FloatArray  # (k, output), for the separations at which no haloes overlap
+    excluded: ExcludedTwoHalo | None
+    from_excluded: FloatArray  # (lattice node, output), for the other separations
+
+    def __call__(self, moments: Moments) -> Terms:
+        n_g = (moments.centrals + moments.satellites) @ self.haloes_per_cell
+        per_pair = 1 / np.maximum(n_g * n_g, 1e-200)[:, np.newaxis]
+        one_halo = moments.central_satellite @ self.central_satellite
+        one_halo += moments.satellite_pairs @ self.satellite_pairs
+        bias_integral = moments.satellites @ self.biased_profile
+        bias_integral += (moments.centrals @ self.biased_haloes)[:, np.newaxis]
+        two_halo = (bias_integral * bias_integral) @ self.two_halo * per_pair
+        if self.excluded is not None:
+            two_halo += self.excluded(moments.centrals, moments.satellites) @ self.from_excluded
+        return Terms(n_g, one_halo * per_pair, two_halo)
+
+
+@dataclass(frozen=True)
+class HaloModel:
+    """The grids and ingredients at one redshift. `refine` divides the spacing of every grid."""
+
+    haloes: HaloPopulation
+    two_halo: TwoHalo = "tinker05"
+    refine: int = 1
+
+    @cached_property
+    def log_mass(self) -> FloatArray:
+        lightest, heaviest = map(self.haloes.cosmology.log_mass_from_msun, LOG_MASS_RANGE_MSUN)
+        log_mass = np.arange(lightest, heaviest, _MASS_STEP_DEX / self.refine)
+        # Stop where haloes are too rare to matter even to satellite pairs that grow as M⁵.
+        pairs = self.haloes.dn_dlog_m(log_mass) * 10 ** (5 * (log_mass - heaviest))
+        return log_mass[: np.flatnonzero(pairs > 1e-8 * pairs.max())[-1]]
+
+    @cached_property
+    def haloes_per_cell(self) -> FloatArray:
+        return self.haloes.dn_dlog_m(self.log_mass) * _MASS_STEP_DEX / self.refine
+
+    @cached_property
+    def bias(self) -> FloatArray:
+        return self.haloes.bias(self.log_mass)
+
+    @cached_property
+    def r_edges(self) -> FloatArray:
+        """Shells with an edge at every halo's radius, where its profile jumps to zero."""
+        step = np.log(10) / 3 * _MASS_STEP_DEX / self.refine
+        first, last = (
+            np.log(np.array(_R_RANGE_MPC) * self.haloes.cosmology.h_factor / self._radius[0]) // step
+        )
+        return self._radius[0] * np.exp(step * np.arange(first, last + 1))
+
+    @cached_property
+    def r(self) -> FloatArray:
+        return np.sqrt(self.r_edges[1:] * self.r_edges[:-1])
+
+    def projection(
+        self, theta_deg: FloatArray, nz: RedshiftDistribution, projection: Projection
+    ) -> FloatArray:
+        """The weights, of shape (angle, shell), that turn ξ at `r` into w(θ)."""
+        return projection_matrix(theta_deg, self.r_edges, nz, self.haloes.cosmology, projection, self.refine)
+
+    def spatial_tables(self, r: FloatArray, *, exclusion_stride: int = 1) -> Tables:
+        """Tables for ξ at the given separations. Unprojected, it keeps features that need a fine lattice."""
+        return self.tables(spline_weights(np.log(self.r), np.log(r)), exclusion_stride=exclusion_stride)
+
+    def tables(self, weights: FloatArray, *, exclusion_stride: int = _EXCLUSION_STRIDE) -> Tables:
+        """Tables for `weights @ ξ`, where `weights` has shape (output, shell)."""
+        within_haloes = self.r < 2 * self._radius[-1]
+        r, radius, c = self.r[within_haloes], self._radius[:, None], self._concentration[:, None]
+        haloes, inner_weights = self.haloes_per_cell[:, None], weights[:, within_haloes].T
+        biased_haloes = self.haloes_per_cell * self.bias
+        excluded, overlapping = None, np.zeros(len(self.r), dtype=bool)
+        from_excluded = np.zeros((0, len(weights)))
+        if self.two_halo == "tinker05":
+            lattice = ExclusionLattice.for_radii(self._radius, exclusion_stride)
+            transform = np.ascontiguousarray(self._two_halo_transform(lattice.r).T)
+            excluded = ExcludedTwoHalo(lattice, self.haloes_per_cell, self.bias, self._profile, transform)
+            overlapping = self.r < lattice.r[-1]
+            onto_shells = spline_weights(np.log(lattice.r), np.log(self.r[overlapping]))
+            from_excluded = np.ascontiguousarray((weights[:, overlapping] @ onto_shells).T)
+        return Tables(
+            haloes_per_cell=self.haloes_per_cell,
+            biased_haloes=biased_haloes,
+            biased_profile=biased_haloes[:, None] * self._profile,
+            central_satellite=2 * haloes * (nfw.density(r, radius, c) @ inner_weights),
+            satellite_pairs=haloes * (nfw.self_convolution(r, radius, c) @ inner_weights),
+            two_halo=self._two_halo_transform(self.r[~overlapping]) @ weights[:, ~overlapping].T,
+            excluded=excluded,
+            from_excluded=from_excluded,
+        )
+
+    @cached_property
+    def _radius(self) -> FloatArray:
+        return self.haloes.radius(self.log_mass)
+
+    @cached_property
+    def _concentration(self) -> FloatArray:
+        return self.haloes.concentration(self.log_mass)
+
+    @cached_property
+    def _k(self) -> FloatArray:
+        return np.geomspace(*_K_RANGE_PER_MPC, _K_NODES * self.refine) / self.haloes.cosmology.h_factor
+
+    @cached_property
+    def _profile(self) -> FloatArray:
+        return nfw.transform(self._k, self._radius[:, None], self._concentration[:, None])
+
+    def _two_halo_transform(self, r: FloatArray) -> FloatArray:
+        """The matrix (k, r) that takes I² at the nodes in k, through a spline, to the two-halo ξ."""
+        halofit = self.two_halo == "tinker05"
+        power = self.haloes.cosmology.power(WAVENUMBERS, self.haloes.z, halofit=halofit)
+        basis = spline_weights(np.log(self._k), np.log(WAVENUMBERS), ends="clamped").T
+        xi = correlation_from_power(basis * power, r)
+        return xi * radial_bias_squared(xi.sum(axis=0)) if halofit else xi

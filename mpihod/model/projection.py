@@ -1,0 +1,95 @@
+"""From ξ(r) to w(θ), as a matrix."""
+
+import math
+
+import numpy as np
+from scipy.integrate import cumulative_trapezoid
+
+from mpihod.arrays import FloatArray, IntArray
+from mpihod.compiled import compiled
+from mpihod.cosmology import Cosmology
+from mpihod.job.model import Projection
+from mpihod.survey.nz import RedshiftDistribution
+
+_LAYERS = 1024
+_SLAB_WIDTH_LN = 0.02
+_MIN_SLABS, _MAX_SLABS = 16, 128
+
+
+def projection_matrix(
+    theta_deg: FloatArray,
+    r_edges: FloatArray,
+    nz: RedshiftDistribution,
+    cosmology: Cosmology,
+    projection: Projection,
+    refine: int = 1,
+) -> FloatArray:
+    """The weights W, of shape (angle, shell), for which w = W @ ξ when ξ is constant in each shell of r.
+
+    w(θ) = ∬ n(z₁) n(z₂) ξ(r₁₂) dz₁ dz₂. With χ the mean of the two distances and Δ their difference,
+    r₁₂² = (2χ sin ½θ)² + (Δ cos ½θ)². So a shell's weight is the share of all pairs whose Δ puts them in it.
+    Limber's approximation takes pairs to be as common at every Δ as at Δ = 0.
+    """
+    distance, share = _layers(nz, cosmology, _LAYERS * refine)
+    thickness = distance[1] - distance[0]
+    slab = _slabs(distance, share, refine)
+    own_pairs = np.bincount(slab, share**2)
+    slab_distance = np.bincount(slab, (share**2 + 1e-300) * distance) / np.bincount(slab, share**2 + 1e-300)
+    half_angle = np.radians(theta_deg) / 2
+    if projection == "limber":
+        # A straight line, which `_shell_weights` continues for ever.
+        pairs_within = np.outer(2 * own_pairs, [0.0, 1.0])
+        return _shell_weights(2 * half_angle, np.ones_like(half_angle), r_edges / thickness,
+                              slab_distance / thickness, pairs_within)  # fmt: skip
+    pairs_within = 2 * cumulative_trapezoid(_pairs_by_lag(share, slab), axis=1, initial=0)
+    return _shell_weights(2 * np.sin(half_angle), np.cos(half_angle), r_edges / thickness,
+                          slab_distance / thickness, pairs_within)  # fmt: skip
+
+
+def _layers(nz: RedshiftDistribution, cosmology: Cosmology, count: int) -> tuple[FloatArray, FloatArray]:
+    """Equally thick layers in comoving distance, and the share of the galaxies in each."""
+    z = np.linspace(nz.quantile(1e-6), nz.quantile(1 - 1e-6), 8 * count + 1)
+    distance = cosmology.comoving_distance(z)
+    edges = np.linspace(distance[0], distance[-1], count + 1)
+    share = np.diff(np.interp(edges, distance, cumulative_trapezoid(nz(z), z, initial=0)))
+    return (edges[1:] + edges[:-1]) / 2, share / share.sum()
+
+
+def _slabs(distance: FloatArray, share: FloatArray, refine: int) -> IntArray:
+    """Group the layers into slabs, each thin enough to stand at one distance."""
+    # Slabs crowd where there are pairs to project, so that the long tails of photometric n(z) cost little.
+    need = np.cumsum((share / share.max()) ** 0.5 * (distance[1] - distance[0]) / distance)
+    count = refine * np.clip(np.ceil(need[-1] / _SLAB_WIDTH_LN), _MIN_SLABS, _MAX_SLABS)
+    return np.unique(np.ceil(count * need / need[-1]), return_inverse=True)[1]
+
+
+@compiled
+def _pairs_by_lag(share: FloatArray, slab: IntArray) -> FloatArray:
+    """The share of pairs by the slab of their midpoint, and by how many layers apart they are."""
+    pairs = np.zeros((slab[-1] + 1, len(share) + 2))
+    for near in range(len(share)):
+        for far in range(near, len(share)):
+            half = 0.5 * share[near] * share[far]
+            pairs[slab[(near + far) // 2], far - near] += half
+            pairs[slab[(near + far + 1) // 2], far - near] += half
+    return pairs
+
+
+@compiled
+def _shell_weights(
+    across: FloatArray, along: FloatArray, r_edges: FloatArray, distance: FloatArray, pairs_within: FloatArray
+) -> FloatArray:
+    """Lengths are in layers. `pairs_within[slab, n]` is the share of pairs with |Δ| below n layers."""
+    weights = np.zeros((len(across), len(r_edges) - 1))
+    last = pairs_within.shape[1] - 2
+    for angle in range(len(across)):
+        for slab in range(len(distance)):
+            transverse = distance[slab] * across[angle]
+            cumulative, inside = pairs_within[slab], 0.0
+            for edge in range(max(np.searchsorted(r_edges, transverse), 1), len(r_edges)):
+                lag = math.sqrt(max(r_edges[edge] ** 2 - transverse**2, 0.0)) / along[angle]
+                below = int(min(lag, last))
+                within = cumulative[below] + (lag - below) * (cumulative[below + 1] - cumulative[below])
+                weights[angle, edge - 1] += within - inside
+                inside = within
+    return weights
