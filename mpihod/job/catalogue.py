@@ -1,10 +1,17 @@
 """The keys of a field that say where its galaxies are and how to read them."""
 
-from mpihod.job.base import Column, InputFile, Section
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from mpihod.job.base import Column, InputFile, Interval, Section
+
+# "hours" is for RA alone: Dec is then in degrees.
+PositionUnit = Literal["deg", "rad", "hours"]
 
 
 class Columns(Section):
-    """Which of the catalogue's columns holds what."""
+    """Which column holds what. Any but `id` may be in a joined file."""
 
     ra: Column = "ra"
     dec: Column = "dec"
@@ -15,16 +22,43 @@ class Columns(Section):
     weight: Column | None = None
 
 
+class Join(Section):
+    """A further table, matched to the catalogue by ID. By default it gives any column that it has."""
+
+    file: InputFile
+    table: int | str | None = None
+    id: Column | None = None
+    columns: tuple[Column, ...] | None = None
+
+
 class PdfSource(Section):
-    """Gridded redshift PDFs: a vector column of the catalogue, or a file matched by ID."""
+    """Redshift PDFs: a vector column of the catalogue, or a file matched by ID."""
 
     file: InputFile | None = None
+    table: int | str | None = None
     column: Column | None = None
     id: Column | None = None
-    z_grid: InputFile | tuple[float, float] | None = None
+    z_grid: InputFile | Interval | None = None
+
+    @model_validator(mode="after")
+    def _names_a_source(self) -> Self:
+        if self.file is None and self.column is None:
+            raise ValueError("give `file`, or the catalogue's `column` that holds the PDFs.")
+        return self
 
 
 class CatalogueKeys(Section):
     catalogue: InputFile | None = None
+    table: int | str | None = None
     columns: Columns = Columns()
+    join: tuple[Join, ...] = ()
+    position_unit: PositionUnit | None = None
+    mass_scale: Literal["log", "linear"] | None = None
+    duplicates: Literal["refuse", "drop", "keep"] = "refuse"
     pdfs: PdfSource | None = None
+
+    @model_validator(mode="after")
+    def _joins_have_an_id(self) -> Self:
+        if self.join and self.columns.id is None:
+            raise ValueError("`join` matches rows by ID. Name the catalogue's ID column in `columns.id`.")
+        return self
