@@ -35,6 +35,11 @@ class Moments(NamedTuple):
     central_satellite: FloatArray
     satellite_pairs: FloatArray
 
+    @classmethod
+    def independent(cls, centrals: FloatArray, satellites: FloatArray) -> "Moments":
+        """The moments of Poisson satellites that take no notice of the central."""
+        return cls(centrals, satellites, centrals * satellites, satellites * satellites)
+
 
 @dataclass(frozen=True)
 class Hod(ABC):
@@ -73,6 +78,18 @@ class Hod(ABC):
     def is_batched(self) -> bool:
         """Whether a batch costs microseconds per set, and so less than a message to another rank."""
         return False
+
+    @property
+    def shares_parameters(self) -> bool:
+        """Whether one set of parameters describes every threshold and bin at a redshift."""
+        return False
+
+    def extra_quantities(self, values: FloatArray) -> dict[str, FloatArray]:
+        """What the model adds to a fit's summary, for each row of `values`."""
+        return {}
+
+    def check(self, values: FloatArray) -> None:  # noqa: B027
+        """Raise InputError if a row of `values` gives an impossible occupation. Cheap, so call it first."""
 
     @property
     def names(self) -> tuple[str, ...]:

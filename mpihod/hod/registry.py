@@ -4,10 +4,11 @@ from mpihod.cosmology import HaloPopulation
 from mpihod.errors import InputError, nearest_name
 from mpihod.hod.base import Hod
 from mpihod.hod.geach12 import Geach12
+from mpihod.hod.leauthaud11 import Leauthaud11
 from mpihod.hod.zheng07 import Zheng07
 from mpihod.job.hod import CustomHod
 
-BUILT_IN: dict[str, type[Hod]] = {"zheng07": Zheng07, "geach12": Geach12}
+BUILT_IN: dict[str, type[Hod]] = {"zheng07": Zheng07, "geach12": Geach12, "leauthaud11": Leauthaud11}
 
 
 def make_hod(

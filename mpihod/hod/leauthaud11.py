@@ -1,0 +1,212 @@
+"""The HOD of Leauthaud et al. (2011): one stellar-to-halo mass relation, with scatter, for every threshold.
+
+Satellites are Poisson and independent of the central, with a mean that ⟨Nc⟩ modulates. A bin of stellar mass
+is the difference of two thresholds, so its satellites need no central in the bin.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mpihod.arrays import FloatArray, IntArray
+from mpihod.compiled import compiled
+from mpihod.errors import InputError
+from mpihod.hod.base import Hod, Moments, Occupation, Parameter
+from mpihod.hod.stellar_mass import invert, peaks, relation
+
+_LN10 = math.log(10)
+_PARAMETERS_H = 0.72  # halotools' parameters hold for this h, though its inputs have h = 1
+_PIVOT_MSUN_PER_H = 1e12 * _PARAMETERS_H
+_REACH_SIGMAS = 8.0  # further from a threshold, ⟨Nc⟩ is within 1e-15 of 0 or 1
+
+# halotools' name for each parameter, its default at z = 0, and its change per unit of scale factor.
+_HALOTOOLS = {
+    "log_m_knee": ("smhm_m1_0", 12.35, 0.3),
+    "log_mstar_knee": ("smhm_m0_0", 10.72, 0.59),
+    "beta_shmr": ("smhm_beta_0", 0.43, 0.18),
+    "delta_shmr": ("smhm_delta_0", 0.56, 0.18),
+    "gamma_shmr": ("smhm_gamma_0", 1.54, 2.52),
+    "sigma_log_mstar": ("scatter_model_param1", 0.2, 0.0),
+    "b_sat": ("bsat", 10.62, 0.0),
+    "beta_sat": ("betasat", 0.859, 0.0),
+    "b_cut": ("bcut", 1.47, 0.0),
+    "beta_cut": ("betacut", -0.13, 0.0),
+    "alpha_sat": ("alphasat", 1.0, 0.0),
+}
+
+
+@dataclass(frozen=True)
+class Leauthaud11(Hod):
+    def __post_init__(self) -> None:
+        if self.log_mstar_min is None:
+            raise InputError(
+                'model.hod: "leauthaud11" needs a stellar-mass threshold. Give every sample a log_mstar_min, '
+                'or choose "zheng07".'
+            )
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """Seven are free. A few thresholds cannot constrain the other four, which keep halotools' values."""
+        from_msun = self.haloes.cosmology.log_mass_from_msun
+        published = dict(zip(_HALOTOOLS, self.published_values().tolist(), strict=True))
+        return (
+            Parameter("log_m_knee", r"\log M_\mathrm{knee}", (from_msun(11), from_msun(14))),
+            Parameter("log_mstar_knee", r"\log M_{*,\mathrm{knee}}", (9.5, 12.0)),
+            Parameter("beta_shmr", r"\beta", (0.1, 0.9)),
+            Parameter("delta_shmr", r"\delta", (0.1, 1.5)),
+            Parameter("gamma_shmr", r"\gamma", published["gamma_shmr"]),
+            Parameter("sigma_log_mstar", r"\sigma_{\log M_*}", (0.05, 0.6)),
+            Parameter("b_sat", r"B_\mathrm{sat}", (1.0, 40.0)),
+            Parameter("beta_sat", r"\beta_\mathrm{sat}", (0.3, 1.5)),
+            Parameter("b_cut", r"B_\mathrm{cut}", published["b_cut"]),
+            Parameter("beta_cut", r"\beta_\mathrm{cut}", published["beta_cut"]),
+            Parameter("alpha_sat", r"\alpha_\mathrm{sat}", published["alpha_sat"]),
+        )
+
+    @property
+    def satellites_need_central(self) -> bool:
+        return False
+
+    @property
+    def is_batched(self) -> bool:
+        return True
+
+    @property
+    def shares_parameters(self) -> bool:
+        return True
+
+    def published_values(self) -> FloatArray:
+        """halotools' defaults at this redshift. γ stops at zero, which it would cross at z = 1.57."""
+        a = 1 / (1 + self.haloes.z)
+        values = np.array([today + change * (a - 1) for _, today, change in _HALOTOOLS.values()])
+        values[4] = max(values[4], 0.0)
+        return values - self._to_halotools
+
+    def check(self, values: FloatArray) -> None:
+        columns = dict(zip(self.names, np.atleast_2d(values).T, strict=True))
+        above_zero = ("beta_shmr", "delta_shmr", "b_sat")
+        for name in (*above_zero, "gamma_shmr", "sigma_log_mstar", "b_cut"):
+            lowest = columns[name].min()
+            if lowest < 0 or (lowest == 0 and name in above_zero):
+                limit = "above 0" if name in above_zero else "at or above 0"
+                raise InputError(f'"leauthaud11" has no meaning at {name} = {lowest:g}. Keep it {limit}.')
+
+    def components(self, values: FloatArray) -> tuple[Any, Any]:
+        from mpihod.hod.leauthaud11_components import components_between
+
+        names = [name for name, _, _ in _HALOTOOLS.values()]
+        thresholds = self._thresholds + 2 * np.log10(self.haloes.cosmology.h)
+        return components_between(thresholds, dict(zip(names, values + self._to_halotools, strict=True)))
+
+    def central_and_rate(self, values: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return self._in_sample(values, log_mass, 0.0)
+
+    def moments(self, values: FloatArray, log_mass_grid: FloatArray) -> Moments:
+        step = log_mass_grid[1] - log_mass_grid[0]
+        return Moments.independent(*self._in_sample(values, log_mass_grid, step))
+
+    def threshold_moments(
+        self, values: FloatArray, log_mass_grid: FloatArray, log_mstar_min: Sequence[float]
+    ) -> list[Moments]:
+        """The moments above each of several thresholds at this redshift, from one inversion."""
+        step = log_mass_grid[1] - log_mass_grid[0]
+        above = self._above(values, log_mass_grid, np.array(log_mstar_min, dtype=float), step)
+        return [Moments.independent(*pair) for pair in zip(*above, strict=True)]
+
+    def populate(
+        self, values: FloatArray, log_mass: FloatArray, rng: np.random.Generator
+    ) -> tuple[IntArray, IntArray]:
+        centrals, satellites = self.occupation(values, log_mass)
+        return rng.binomial(1, centrals[0]), rng.poisson(satellites[0])
+
+    def log_mstar_of_centrals(self, values: FloatArray, log_mass: FloatArray) -> FloatArray:
+        """The mean of log M* at each halo mass, of shape (parameter set, mass)."""
+        return np.array(
+            [
+                log_mstar_knee + invert(log_mass - log_m_knee, beta, delta, gamma, -np.inf, np.inf)
+                for log_m_knee, log_mstar_knee, beta, delta, gamma in np.atleast_2d(values)[:, :5]
+            ]
+        )
+
+    def peak(self, values: FloatArray) -> dict[str, FloatArray]:
+        """The halo mass at which the centrals' M*/M is largest, and that ratio, with both masses in Msun."""
+        values = np.atleast_2d(values)
+        x, y = peaks(np.ascontiguousarray(values[:, 2:5])).T
+        log_m_peak = values[:, 0] + y
+        log_m_peak_msun = log_m_peak - self.haloes.cosmology.log_mass_from_msun(0)
+        return {"log_m_peak": log_m_peak, "log_ratio_peak": values[:, 1] + x - log_m_peak_msun}
+
+    def extra_quantities(self, values: FloatArray) -> dict[str, FloatArray]:
+        return self.peak(values)
+
+    @property
+    def _thresholds(self) -> FloatArray:
+        return np.array(
+            [edge for edge in (self.log_mstar_min, self.log_mstar_max) if edge is not None], float
+        )
+
+    @property
+    def _to_halotools(self) -> FloatArray:
+        """What to add to the parameters for h = 0.72. Halo masses scale as 1/h, and stellar masses as 1/h²."""
+        shift = np.zeros(len(_HALOTOOLS))
+        shift[0] = np.log10(self.halotools_mass(np.zeros(1))[0] / _PARAMETERS_H)
+        shift[1] = 2 * np.log10(self.haloes.cosmology.h / _PARAMETERS_H)
+        return shift
+
+    def _above(
+        self, values: FloatArray, log_mass: FloatArray, thresholds: FloatArray, step: float
+    ) -> tuple[FloatArray, FloatArray]:
+        cosmology = self.haloes.cosmology
+        log_pivot = cosmology.log_mass_from_msun(math.log10(_PIVOT_MSUN_PER_H / cosmology.h))
+        return _above(np.ascontiguousarray(values), log_mass, thresholds, log_pivot, step)
+
+    def _in_sample(self, values: FloatArray, log_mass: FloatArray, step: float) -> Occupation:
+        above = self._above(values, log_mass, self._thresholds, step)
+        if self.log_mstar_max is None:
+            return Occupation(*(mean[0] for mean in above))
+        return Occupation(*(np.maximum(lower - upper, 0) for lower, upper in above))
+
+
+@compiled
+def _above(
+    values: FloatArray, log_mass: FloatArray, thresholds: FloatArray, log_pivot: float, step: float
+) -> tuple[FloatArray, FloatArray]:
+    """⟨Nc⟩ and ⟨Ns⟩, each (threshold, parameter set, mass). `step` is the grid's spacing, or 0 for none.
+
+    Nc = ½ erfc[(log M*_t − log M*(M)) / √2 σ] and Ns = Nc (M / M_sat)^α exp(−M_cut / M).
+    """
+    shape = (len(thresholds), len(values), len(log_mass))
+    centrals, satellites = np.zeros(shape), np.zeros(shape)
+    ln_mass = _LN10 * (log_mass - log_pivot)
+    per_mass = np.exp(-ln_mass)
+    for row in range(len(values)):
+        log_m_knee, log_mstar_knee, beta, delta, gamma, scatter = values[row, :6]
+        b_sat, beta_sat, b_cut, beta_cut, alpha = values[row, 6:]
+        reach = _REACH_SIGMAS * _resolved(scatter, step / beta)
+        y_min = relation(thresholds.min() - log_mstar_knee - reach, beta, delta, gamma)[0]
+        y_max = relation(thresholds.max() - log_mstar_knee + reach, beta, delta, gamma)[0]
+        x = invert(log_mass - log_m_knee, beta, delta, gamma, y_min, y_max)
+        for index, threshold in enumerate(thresholds):
+            x_t = threshold - log_mstar_knee
+            y_t, slope, _ = relation(x_t, beta, delta, gamma)
+            per_sigma = 1 / _resolved(scatter, step / slope)
+            # No halo reaches the cap, which keeps M_cut finite for a threshold far up the relation.
+            ln_m_t = _LN10 * min(log_m_knee + y_t - log_pivot, 30.0)
+            ln_m_sat, m_cut = math.log(b_sat) + beta_sat * ln_m_t, b_cut * math.exp(beta_cut * ln_m_t)
+            for cell in range(len(log_mass)):
+                sigmas = (x[cell] - x_t) * per_sigma
+                if sigmas <= -_REACH_SIGMAS:
+                    continue
+                central = 1.0 if sigmas >= _REACH_SIGMAS else 0.5 * math.erfc(-sigmas * math.sqrt(0.5))
+                rate = math.exp(alpha * (ln_mass[cell] - ln_m_sat) - m_cut * per_mass[cell])
+                centrals[index, row, cell], satellites[index, row, cell] = central, central * rate
+    return centrals, satellites
+
+
+@compiled
+def _resolved(scatter: float, cell_dex: float) -> float:
+    """The scatter, kept above 0.6 of a cell's width in log M*. A sharper step would jump between cells."""
+    return (scatter**8 + (0.6 * cell_dex) ** 8 + 1e-80) ** 0.125
