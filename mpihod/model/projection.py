@@ -11,7 +11,7 @@ from mpihod.cosmology import Cosmology
 from mpihod.job.model import Projection
 from mpihod.survey.nz import RedshiftDistribution
 
-_LAYERS = 1024
+_LAYERS = 1536
 _SLAB_WIDTH_LN = 0.02
 _MIN_SLABS, _MAX_SLABS = 16, 128
 
@@ -37,13 +37,11 @@ def projection_matrix(
     slab_distance = np.bincount(slab, (share**2 + 1e-300) * distance) / np.bincount(slab, share**2 + 1e-300)
     half_angle = np.radians(theta_deg) / 2
     if projection == "limber":
-        # A straight line, which `_shell_weights` continues for ever.
-        pairs_within = np.outer(2 * own_pairs, [0.0, 1.0])
-        return _shell_weights(2 * half_angle, np.ones_like(half_angle), r_edges / thickness,
-                              slab_distance / thickness, pairs_within)  # fmt: skip
-    pairs_within = 2 * cumulative_trapezoid(_pairs_by_lag(share, slab), axis=1, initial=0)
-    return _shell_weights(2 * np.sin(half_angle), np.cos(half_angle), r_edges / thickness,
-                          slab_distance / thickness, pairs_within)  # fmt: skip
+        across, along, pairs = 2 * half_angle, np.ones_like(half_angle), np.outer(own_pairs, [1.0, 1.0])
+    else:
+        across, along, pairs = 2 * np.sin(half_angle), np.cos(half_angle), _pairs_by_lag(share, slab)
+    pairs_within = 2 * cumulative_trapezoid(pairs, axis=1, initial=0)
+    return _shell_weights(across, along, r_edges / thickness, slab_distance / thickness, pairs, pairs_within)
 
 
 def _layers(nz: RedshiftDistribution, cosmology: Cosmology, count: int) -> tuple[FloatArray, FloatArray]:
@@ -77,19 +75,25 @@ def _pairs_by_lag(share: FloatArray, slab: IntArray) -> FloatArray:
 
 @compiled
 def _shell_weights(
-    across: FloatArray, along: FloatArray, r_edges: FloatArray, distance: FloatArray, pairs_within: FloatArray
+    across: FloatArray,
+    along: FloatArray,
+    r_edges: FloatArray,
+    distance: FloatArray,
+    pairs: FloatArray,
+    pairs_within: FloatArray,
 ) -> FloatArray:
-    """Lengths are in layers. `pairs_within[slab, n]` is the share of pairs with |Δ| below n layers."""
+    """Lengths are in layers. `pairs` is linear between lags, and keeps its last value for ever."""
     weights = np.zeros((len(across), len(r_edges) - 1))
     last = pairs_within.shape[1] - 2
     for angle in range(len(across)):
         for slab in range(len(distance)):
             transverse = distance[slab] * across[angle]
-            cumulative, inside = pairs_within[slab], 0.0
+            inside = 0.0
             for edge in range(max(np.searchsorted(r_edges, transverse), 1), len(r_edges)):
                 lag = math.sqrt(max(r_edges[edge] ** 2 - transverse**2, 0.0)) / along[angle]
                 below = int(min(lag, last))
-                within = cumulative[below] + (lag - below) * (cumulative[below + 1] - cumulative[below])
+                t, first, second = lag - below, pairs[slab, below], pairs[slab, below + 1]
+                within = pairs_within[slab, below] + t * (2 * first + t * (second - first))
                 weights[angle, edge - 1] += within - inside
                 inside = within
     return weights

@@ -7,6 +7,9 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid, trapezoid
 
 from mpihod.arrays import FloatArray
+from mpihod.errors import InputError
+from mpihod.job.samples import NzKeys
+from mpihod.survey.tables import read_numbers
 
 _POINTS = 201
 
@@ -48,14 +51,23 @@ class RedshiftDistribution:
         return self.quantile(0.5)
 
 
-def smooth_histogram(z: FloatArray, weight: FloatArray, z_lo: float, z_hi: float) -> RedshiftDistribution:
-    """n(z) from exact redshifts: a quadratic inside the bin, with sharp edges.
-
-    The spikes of a small field are structure, not selection. Left in, they would raise ∫ n² dz, and with
-    it the model's w(θ).
-    """
-    edges = np.linspace(z_lo, z_hi, 41)
-    counts, _ = np.histogram(z, edges, weights=weight)
-    quadratic = np.polynomial.Polynomial.fit((edges[1:] + edges[:-1]) / 2, counts, 2)
-    grid = np.linspace(z_lo, z_hi, _POINTS)
-    return RedshiftDistribution.normalised(grid, np.maximum(quadratic(grid), 0))
+def read_nz(keys: NzKeys) -> RedshiftDistribution:
+    if keys.z and keys.sigma:
+        return RedshiftDistribution.gaussian(keys.z, keys.sigma, keys.half_width)
+    if keys.filter and keys.rest_wavelength:
+        wavelength, transmission = read_numbers(keys.filter, ("wavelength", "transmission")).values()
+        # Measured filter curves dip a little below zero in their wings.
+        path, z, counts = keys.filter, wavelength / keys.rest_wavelength - 1, np.maximum(transmission, 0)
+        remedy = "Give rest_wavelength in the unit of the file's wavelengths."
+    else:
+        assert keys.file
+        path, remedy = keys.file, "The columns are z and n."
+        z, counts = read_numbers(path, ("z", "n")).values()
+    order = np.argsort(z, kind="stable")
+    z, counts = z[order], counts[order]
+    if len(z) < 2 or counts.min() < 0 or not counts.any() or not np.all(np.diff(z) > 0):
+        raise InputError(f"{path}: n(z) needs two or more distinct rows, none negative and not all zero.")
+    nz = RedshiftDistribution.normalised(z, counts)
+    if nz.z[0] < 0 or not 0 < nz.median <= 10:
+        raise InputError(f"{path}: n(z) runs from z = {nz.z[0]:.4g} to {nz.z[-1]:.4g}. {remedy}")
+    return nz

@@ -1,0 +1,165 @@
+"""The counts that Corrfunc cannot return: those of each point, and those of many reweightings at once.
+
+Candidates are found in the (y, z) plane. A projection only shortens distances, so no pair is missed anywhere
+on the sphere; it is fastest for points near the x axis, where `counting` puts each field.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mpihod.arrays import FloatArray, IntArray
+from mpihod.compiled import compiled
+
+_ROWS_PER_REACH, _COLUMNS_PER_REACH, _MAX_CELLS_PER_SIDE = 8, 32, 1024
+_LANES = 4  # separate histograms, so that runs of pairs in one bin do not wait for each other
+
+
+class _Grid(NamedTuple):
+    """Points sorted into rows of cells, so that the candidates in a row lie side by side in memory."""
+
+    xyz: FloatArray
+    order: IntArray
+    cell_start: IntArray
+    y_min: float
+    z_min: float
+    width: float
+    height: float
+    columns: int
+    rows: int
+
+
+class _Bins(NamedTuple):
+    """The leading bits of a float are its logarithm, near enough to look up its bin to within one."""
+
+    upper_edge: FloatArray  # squared; bin 0 and the last bin take what is out of range
+    table: IntArray
+    shift: np.uint64
+    first_key: np.uint64
+    reach: float
+
+
+def counts_per_point(
+    xyz: FloatArray, other_xyz: FloatArray, other_weight: FloatArray | None, edges: FloatArray
+) -> FloatArray:
+    """The weight of the others in each bin of distance from each point, of shape (point, bin)."""
+    if xyz.shape[1] == 0 or other_xyz.shape[1] == 0:
+        return np.zeros((xyz.shape[1], len(edges) - 1))
+    grid = _make_grid(np.ascontiguousarray(other_xyz), edges[-1])
+    weight = np.ones(len(grid.order)) if other_weight is None else other_weight[grid.order]
+    return _counts_per_point(np.ascontiguousarray(xyz), grid, weight, _make_bins(edges))
+
+
+def reweighted_pair_counts(xyz: FloatArray, weights: FloatArray, first: int, edges: FloatArray) -> FloatArray:
+    """Σ wᵢ wⱼ over pairs with i < `first` and i < j, for each column of `weights`: shape (column, bin)."""
+    if first == 0:
+        return np.zeros((weights.shape[1], len(edges) - 1))
+    xyz = np.ascontiguousarray(xyz)
+    grid = _make_grid(xyz, edges[-1])
+    return _reweighted_pair_counts(xyz, weights[:first], grid, weights[grid.order], _make_bins(edges)).T
+
+
+def _make_bins(edges: FloatArray) -> _Bins:
+    squared = edges.astype(np.float64) ** 2
+    mantissa_bits = max(int(np.ceil(-np.log2(np.min(squared[1:] / squared[:-1]) - 1))), 0) + 1
+    shift = np.uint64(52 - mantissa_bits)
+    first_key, last_key = np.array([squared[0] / 2, squared[-1]]).view(np.uint64) >> shift
+    smallest_with_key = (np.arange(first_key, last_key + 1, dtype=np.uint64) << shift).view(np.float64)
+    table = np.searchsorted(squared, smallest_with_key, side="right").astype(np.uint32)
+    return _Bins(np.append(squared, np.inf), table, shift, first_key, float(edges[-1]))
+
+
+@compiled
+def _make_grid(xyz: FloatArray, reach: float) -> _Grid:
+    y_min, z_min = xyz[1].min(), xyz[2].min()
+    y_span, z_span = xyz[1].max() - y_min, xyz[2].max() - z_min
+    # Narrow cells waste fewer candidates, but each row has a fixed cost that sparse points do not repay.
+    spacing = math.sqrt(y_span * z_span / xyz.shape[1])
+    width = max(reach / _COLUMNS_PER_REACH, y_span / _MAX_CELLS_PER_SIDE, spacing / 2)
+    height = max(reach / _ROWS_PER_REACH, z_span / _MAX_CELLS_PER_SIDE, 4 * spacing)
+    columns, rows = int(y_span / width) + 2, int(z_span / height) + 2
+    cell = np.empty(xyz.shape[1], dtype=np.int64)
+    cell_start = np.zeros(rows * columns + 1, dtype=np.int64)
+    for point in range(len(cell)):
+        cell[point] = int((xyz[2, point] - z_min) / height) * columns + int((xyz[1, point] - y_min) / width)
+        cell_start[cell[point] + 1] += 1
+    cell_start = np.cumsum(cell_start)
+    free, order, in_order = cell_start.copy(), np.empty_like(cell), np.empty_like(xyz)
+    for point in range(len(cell)):
+        order[free[cell[point]]] = point
+        for axis in range(3):
+            in_order[axis, free[cell[point]]] = xyz[axis, point]
+        free[cell[point]] += 1
+    return _Grid(in_order, order, cell_start, y_min, z_min, width, height, columns, rows)
+
+
+@compiled
+def _candidates(grid: _Grid, y: float, z: float, reach: float, spans: IntArray) -> int:
+    """Fill `spans` with the runs of grid points that may be within reach. Returns how many runs there are."""
+    reach *= 1 + 1e-9
+    y, z, count = y - grid.y_min, z - grid.z_min, 0
+    for row in range(
+        max(int((z - reach) / grid.height), 0), min(int((z + reach) / grid.height) + 1, grid.rows)
+    ):
+        gap = max(row * grid.height - z, z - (row + 1) * grid.height, 0.0)
+        half_width = math.sqrt(max(reach * reach - gap * gap, 0.0))
+        left = max(int((y - half_width) / grid.width), 0)
+        right = min(int((y + half_width) / grid.width) + 1, grid.columns)
+        if left < right:
+            spans[count, 0] = grid.cell_start[row * grid.columns + left]
+            spans[count, 1] = grid.cell_start[row * grid.columns + right]
+            count += 1
+    return count
+
+
+@compiled
+def _counts_per_point(xyz: FloatArray, grid: _Grid, weight: FloatArray, bins: _Bins) -> FloatArray:
+    upper_edge, table, shift, first_key, reach = bins
+    nearest, farthest = upper_edge[0] / 2, upper_edge[-2]
+    counts = np.empty((xyz.shape[1], len(upper_edge) - 2))
+    histogram = np.empty((len(upper_edge), _LANES))
+    spans, squared = np.empty((grid.rows, 2), dtype=np.int64), np.empty(len(weight))
+    bits = squared.view(np.uint64)
+    xs, ys, zs = grid.xyz[0], grid.xyz[1], grid.xyz[2]
+    for point in range(xyz.shape[1]):
+        x, y, z = xyz[0, point], xyz[1, point], xyz[2, point]
+        histogram[:] = 0
+        for span in range(_candidates(grid, y, z, reach, spans)):
+            # Unsigned indices spare numba its check for negative ones, which would stop vectorisation.
+            start, stop = np.uint64(spans[span, 0]), np.uint64(spans[span, 1])
+            for other in range(start, stop):
+                distance2 = (xs[other] - x) ** 2 + (ys[other] - y) ** 2 + (zs[other] - z) ** 2
+                distance2 = distance2 if distance2 > nearest else nearest
+                squared[other] = distance2 if distance2 < farthest else farthest
+            for other in range(start, stop):
+                guess = table[(bits[other] >> shift) - first_key]
+                found = guess + np.uint32(squared[other] >= upper_edge[guess])
+                histogram[found, other % np.uint64(_LANES)] += weight[other]
+        for index in range(counts.shape[1]):
+            total = 0.0
+            for lane in range(_LANES):
+                total += histogram[index + 1, lane]
+            counts[point, index] = total
+    return counts
+
+
+@compiled
+def _reweighted_pair_counts(
+    xyz: FloatArray, weights: FloatArray, grid: _Grid, grid_weights: FloatArray, bins: _Bins
+) -> FloatArray:
+    upper_edge, table, shift, first_key, reach = bins
+    counts = np.zeros((len(upper_edge), weights.shape[1]))
+    spans = np.empty((grid.rows, 2), dtype=np.int64)
+    xs, ys, zs, order = grid.xyz[0], grid.xyz[1], grid.xyz[2], grid.order
+    for point in range(len(weights)):
+        x, y, z = xyz[0, point], xyz[1, point], xyz[2, point]
+        for span in range(_candidates(grid, y, z, reach, spans)):
+            for other in range(np.uint64(spans[span, 0]), np.uint64(spans[span, 1])):
+                distance2 = (xs[other] - x) ** 2 + (ys[other] - y) ** 2 + (zs[other] - z) ** 2
+                if order[other] > point and upper_edge[0] <= distance2 < upper_edge[-2]:
+                    guess = table[(np.float64(distance2).view(np.uint64) >> shift) - first_key]
+                    found = guess + np.uint32(distance2 >= upper_edge[guess])
+                    for column in range(weights.shape[1]):
+                        counts[found, column] += weights[point, column] * grid_weights[other, column]
+    return counts[1:-1]
