@@ -1,0 +1,136 @@
+"""Lognormal density fields on a lattice, which share one white noise and differ in bias."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
+
+import numpy as np
+
+from mpihod.arrays import FloatArray
+from mpihod.cosmology import WAVENUMBERS, HaloPopulation
+
+# Beyond this, ln(1 + b²ξ) is b²ξ.
+_NONLINEAR_REACH_MPC = 100.0
+
+# Modes are spaced as in a periodic box a few cells wider than the lattice, with this many more in each
+# e-fold of wavenumber down to the longest scale. Long waves so see a box over a gigaparsec wide.
+_SPARE_CELLS = 8
+_EXTRA_MODES_PER_E_FOLD = 3
+_LONGEST_SCALE_MPC = 70.0
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """A quadrature over the wavenumbers of one axis, in radians per cell from 0 to π."""
+
+    wavenumber: FloatArray
+    weight: FloatArray
+
+    @classmethod
+    def spanning(cls, cells: int, longest_scale_cells: float) -> Self:
+        fine = np.linspace(0, np.pi, 20_001)
+        uniform = (cells + _SPARE_CELLS) / (2 * np.pi)
+        modes_below = uniform * fine + _EXTRA_MODES_PER_E_FOLD * np.arcsinh(fine * longest_scale_cells)
+        count = int(np.ceil(modes_below[-1]))
+        wavenumber = np.interp((np.arange(count) + 0.5) * modes_below[-1] / count, modes_below, fine)
+        weight = 1 / (uniform + _EXTRA_MODES_PER_E_FOLD / np.hypot(wavenumber, 1 / longest_scale_cells))
+        return cls(wavenumber, weight / weight.sum())
+
+    def cosines(self, cells: int) -> FloatArray:
+        """Of shape (cell, wavenumber)."""
+        return np.cos(np.outer(np.arange(cells), self.wavenumber))
+
+    def waves(self, cells: int) -> FloatArray:
+        """Cosines and then sines, scaled so that white noise keeps unit variance."""
+        phase = np.outer(np.arange(cells), self.wavenumber)
+        waves = np.hstack([np.cos(phase), np.sin(phase)]) * np.tile(np.sqrt(self.weight), 2)
+        return waves.astype(np.float32)
+
+
+class LognormalFields:
+    """Fields 1 + δ whose correlation is b² ξ_lin, for points spread evenly within each cell.
+
+    The lattice is a piece of an infinite universe: its modes are a quadrature of the spectrum, denser
+    towards k = 0, so its own mean fluctuates and it has no periodic images. The last axis is the line of
+    sight. Its cells may be long, since the projected correlation needs only the modes with k∥ near 0.
+    """
+
+    def __init__(
+        self, haloes: HaloPopulation, shape: tuple[int, int, int], cell: tuple[float, float, float]
+    ) -> None:
+        self.shape, self.cell = shape, cell
+        cosmology = haloes.cosmology
+        self._ln_power = np.log(cosmology.power(WAVENUMBERS, haloes.z))
+        cells_per_mpc = cosmology.h_factor / np.array(cell)
+        longest = _LONGEST_SCALE_MPC * cells_per_mpc
+        self._axes = [_Axis.spanning(*pair) for pair in zip(shape, longest, strict=True)]
+        self._waves = [axis.waves(cells) for axis, cells in zip(self._axes, shape, strict=True)]
+        self._matter_power = self._lattice_power(self._axes)
+
+        lags = np.ceil(_NONLINEAR_REACH_MPC * cells_per_mpc).astype(int)
+        axes = [_Axis.spanning(*pair) for pair in zip(lags, longest, strict=True)]
+        self._matter_correlation = _to_lags(self._lattice_power(axes), axes, lags)
+        self._filters: dict[float, tuple[FloatArray, float]] = {}
+
+    def noise(self, rng: np.random.Generator) -> FloatArray:
+        """White noise in Fourier space: a cosine and a sine for each wavenumber of each axis."""
+        shape = [size for axis in self._axes for size in (2, len(axis.wavenumber))]
+        return rng.standard_normal(shape, dtype=np.float32)
+
+    def density(self, noise: FloatArray, bias: float) -> FloatArray:
+        """1 + δ = exp(g − σ²/2), where g is Gaussian with correlation ln(1 + b² ξ) (Coles & Jones 1991)."""
+        amplitude, variance = self._filter(bias)
+        modes = noise * amplitude[:, np.newaxis, :, np.newaxis, :]
+        gaussian = _transform(modes.reshape([waves.shape[1] for waves in self._waves]), self._waves)
+        gaussian -= np.float32(variance / 2)
+        return np.exp(gaussian, out=gaussian)
+
+    def correlation(self, first_bias: float, second_bias: float, lags: Sequence[int]) -> FloatArray:
+        """The ensemble's exact ⟨δ₁ δ₂⟩ between cells, at lags from 0 up to `lags` along each axis."""
+        cross_power = self._filter(first_bias)[0] * self._filter(second_bias)[0]
+        return np.expm1(_to_lags(cross_power, self._axes, lags))
+
+    def _filter(self, bias: float) -> tuple[FloatArray, float]:
+        """The square root of the Gaussian field's spectrum, and the field's variance."""
+        if bias not in self._filters:
+            xi = np.maximum(bias**2 * self._matter_correlation, -0.5)
+            to_modes = [
+                axis.cosines(lags).T * _lag_weights(lags)
+                for axis, lags in zip(self._axes, xi.shape, strict=True)
+            ]
+            power = np.maximum(bias**2 * self._matter_power + _transform(np.log1p(xi) - xi, to_modes), 0)
+            variance = _to_lags(power, self._axes, (1, 1, 1)).item()
+            self._filters[bias] = np.sqrt(power).astype(np.float32), variance
+        return self._filters[bias]
+
+    def _lattice_power(self, axes: Sequence[_Axis]) -> FloatArray:
+        """The cells' spectrum whose points come closest to P_lin, in least squares across the sky.
+
+        Points spread within cells have the cells' spectrum times W², repeated beyond the Nyquist frequency.
+        So the best one is Σ P W² / Σ W⁴ over the aliases of each mode.
+        """
+        x, y, along = np.ix_(*(axis.wavenumber for axis in axes))
+        power = np.zeros((x.size, y.size, along.size))
+        for alias_x, alias_y in product((x, 2 * np.pi - x), (y, 2 * np.pi - y)):
+            k2 = (alias_x / self.cell[0]) ** 2 + (alias_y / self.cell[1]) ** 2 + (along / self.cell[2]) ** 2
+            window = np.sinc(alias_x / (2 * np.pi)) * np.sinc(alias_y / (2 * np.pi))
+            power += np.exp(np.interp(np.log(k2) / 2, np.log(WAVENUMBERS), self._ln_power)) * window**2
+        return power / ((2 + np.cos(x)) * (2 + np.cos(y)) / 9 * np.prod(self.cell))
+
+
+def _lag_weights(lags: int) -> FloatArray:
+    """Each positive lag stands for its negative too. The outer half is tapered, lest its edge ring."""
+    lag = np.arange(lags)
+    return np.where(lag > 0, 2, 1) * np.sin(np.pi * np.minimum(1 - lag / lags, 0.5)) ** 2
+
+
+def _to_lags(power: FloatArray, axes: Sequence[_Axis], lags: Sequence[int]) -> FloatArray:
+    return _transform(power, [axis.cosines(n) * axis.weight for axis, n in zip(axes, lags, strict=True)])
+
+
+def _transform(cube: FloatArray, matrices: Sequence[FloatArray]) -> FloatArray:
+    """Apply one matrix along each axis. At these sizes that beats an FFT of a box wide enough."""
+    first, second, third = matrices
+    planes = second @ (first @ cube.reshape(len(cube), -1)).reshape(len(first), *cube.shape[1:])
+    return (planes.reshape(-1, cube.shape[2]) @ third.T).reshape(len(first), len(second), len(third))

@@ -1,0 +1,170 @@
+"""Mock surveys that realise the halo model with a linear two-halo term."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mpihod.arrays import FloatArray, IntArray
+from mpihod.cosmology import HaloPopulation
+from mpihod.errors import InputError
+from mpihod.job.footprint import Box
+from mpihod.mock.cone import Cone
+from mpihod.mock.lognormal import LognormalFields
+from mpihod.mock.occupation import Ladder, nfw_offsets
+from mpihod.mock.tracer import Tracer
+from mpihod.model.halo_model import LOG_MASS_RANGE_MSUN
+from mpihod.survey.catalogue import Catalogue
+from mpihod.survey.sphere import chord
+
+if TYPE_CHECKING:
+    from mpihod.survey.footprint import Footprint
+
+MAX_CELLS = 60_000_000
+MAX_GALAXIES = 8_000_000
+
+_CELL_ACROSS_MPC = 1.4
+_LONGEST_CELL_MPC = 12.0
+_CELLS_IN_DEPTH = 40
+_SATELLITE_REACH_MPC = 4.0
+_MASS_STEP_DEX = 0.002
+
+# Each halo follows the field of one of the two biases around its own, so that on average it has its own.
+_BIAS_NODES = 0.4 * 1.4 ** np.arange(16)
+_NEGLIGIBLE_SHARE = 1e-3
+
+
+class MockSurvey:
+    """All that the mocks of one volume share, whatever their HOD."""
+
+    def __init__(self, haloes: HaloPopulation, z_range: tuple[float, float], bounds: Box) -> None:
+        self.haloes, self.z_range = haloes, z_range
+        cosmology = haloes.cosmology
+        self._cone = cone = Cone.behind(bounds, *cosmology.comoving_distance(z_range))
+        self._corner, far_corner = cone.corners(_SATELLITE_REACH_MPC * cosmology.h_factor)
+        across = _CELL_ACROSS_MPC * cosmology.h_factor
+        # Long cells blur the sample's ends and, seen askew at the field's edge, its angles.
+        along = min(
+            _LONGEST_CELL_MPC * cosmology.h_factor,
+            (cone.far - cone.near) / _CELLS_IN_DEPTH,
+            across / 2 / float(chord(cone.radius_deg)),
+        )
+        cell = (across, across, max(along, across))
+        nx, ny, nz = (int(cells) for cells in np.ceil((far_corner - self._corner) / cell))
+        if nx * ny * nz > MAX_CELLS:
+            raise InputError(
+                f"A mock of this field from z = {z_range[0]:g} to {z_range[1]:g} needs {nx * ny * nz:,} cells, "
+                f"and the limit is {MAX_CELLS:,}. Use a smaller field, or more edges in `mock.z`."
+            )
+        self.fields = LognormalFields(haloes, (nx, ny, nz), cell)
+        self._size = np.multiply(self.fields.shape, cell)
+
+        lightest, heaviest = map(cosmology.log_mass_from_msun, LOG_MASS_RANGE_MSUN)
+        self._log_mass = np.arange(lightest + _MASS_STEP_DEX / 2, heaviest, _MASS_STEP_DEX)
+        self._haloes_per_cell = haloes.dn_dlog_m(self._log_mass) * _MASS_STEP_DEX
+        self._bias = haloes.bias(self._log_mass)
+        self._radius = haloes.radius(self._log_mass)
+        self._concentration = haloes.concentration(self._log_mass)
+
+    def draw(
+        self, tracer: Tracer, footprint: "Footprint", rng: np.random.Generator, z_error: float = 0.0
+    ) -> Catalogue:
+        """One realisation. `z` scatters by z_error (1 + z) about `extra["z_true"]`.
+
+        `extra` also holds `is_central`, and `log_m_halo`, which is 0 for an interloper.
+        """
+        if tracer.haloes != self.haloes or tuple(tracer.z_range) != tuple(self.z_range):
+            raise ValueError("The tracer's haloes and redshifts are not those of this survey.")
+        positions, columns = self._objects(tracer, rng)
+        z = (
+            self.haloes.cosmology.redshift_at(np.linalg.norm(positions, axis=1))
+            if len(positions)
+            else np.ones(0)
+        )
+        in_range = (z >= self.z_range[0]) & (z < self.z_range[1])
+        rows = np.flatnonzero(in_range & (rng.random(len(z)) < tracer.kept_fraction(z)))
+        ra_deg, dec_deg = self._cone.sky_positions(positions[rows])
+        observed = footprint.sample(ra_deg, dec_deg, rng)
+        rows = rows[observed]
+        extra = {"z_true": z[rows]} | {name: values[rows] for name, values in columns.items()}
+        log_mstar = extra.pop("log_mstar")
+        return Catalogue(
+            ra_deg[observed],
+            dec_deg[observed],
+            z=observed_redshifts(z[rows], z_error, rng),
+            log_mstar=None if tracer.hods[0].log_mstar_min is None else log_mstar,
+            extra=extra,
+        )
+
+    def bias_shares(self, galaxies_per_halo: FloatArray) -> dict[float, FloatArray]:
+        """For each field's bias, the share of the haloes of each mass that follow it.
+
+        `galaxies_per_halo` has shape (threshold, mass). No field is spent on the far tails of them all.
+        """
+        weight = np.cumsum(galaxies_per_halo * self._haloes_per_cell * self._bias, axis=1)
+        below = weight[weight[:, -1] > 0] / weight[weight[:, -1] > 0, -1:]
+        matters = (below > _NEGLIGIBLE_SHARE).any(axis=0) & (below < 1 - _NEGLIGIBLE_SHARE).any(axis=0)
+        bias = self._bias[
+            matters | np.roll(matters, 1) | (np.arange(len(matters)) == np.argmax(below[0] > 0.5))
+        ]
+        first, last = np.searchsorted(_BIAS_NODES, [bias.min(), bias.max()]).clip(1, len(_BIAS_NODES) - 1)
+        nodes = _BIAS_NODES[first - 1 : last + 1]
+        return {node: np.interp(self._bias, nodes, nodes == node) for node in nodes}
+
+    def _objects(self, tracer: Tracer, rng: np.random.Generator) -> tuple[FloatArray, dict[str, FloatArray]]:
+        """The positions and properties of the galaxies and interlopers in and around the cone."""
+        ladder = Ladder.of(tracer, self._log_mass, self._haloes_per_cell)
+        expected = ladder.galaxies[0] @ self._haloes_per_cell * self._size.prod()
+        if not 0 < expected / (1 - tracer.contamination) <= MAX_GALAXIES:
+            raise InputError(
+                f"The mock's HOD puts {expected / (1 - tracer.contamination):.3g} galaxies around the field from "
+                f"z = {self.z_range[0]:g} to {self.z_range[1]:g}, and there must be some, up to "
+                f"{MAX_GALAXIES:,}. Check its parameters, or use a smaller field or more edges in `mock.z`."
+            )
+        centres, mass_cell = self._occupied_haloes(ladder, rng)
+        members = ladder.populate(mass_cell, rng)
+        positions, mass_cell = centres[members.host], mass_cell[members.host]
+        hosts = mass_cell[~members.is_central]
+        positions[~members.is_central] += nfw_offsets(self._radius[hosts], self._concentration[hosts], rng)
+
+        interlopers = rng.poisson(expected * tracer.contamination / (1 - tracer.contamination))
+        their_masses = rng.choice(members.log_mstar if len(positions) else ladder.log_mstar[:1], interlopers)
+        return np.vstack([positions, self._corner + rng.random((interlopers, 3)) * self._size]), {
+            "log_mstar": np.append(members.log_mstar, their_masses),
+            "is_central": np.pad(members.is_central.astype(float), (0, interlopers)),
+            "log_m_halo": np.pad(self._log_mass[mass_cell], (0, interlopers)),
+        }
+
+    def _occupied_haloes(self, ladder: Ladder, rng: np.random.Generator) -> tuple[FloatArray, IntArray]:
+        """The centres and mass cells of the haloes that hold a galaxy and can reach into the cone."""
+        noise = self.fields.noise(rng)
+        per_lattice_cell = self._haloes_per_cell * ladder.occupied * np.prod(self.fields.cell)
+        centres, mass_cells = [], []
+        for bias, share in self.bias_shares(ladder.galaxies).items():
+            by_mass = np.cumsum(per_lattice_cell * share)
+            by_cell = np.cumsum(self.fields.density(noise, bias), dtype=np.float64)
+            count = rng.poisson(by_mass[-1] * by_cell[-1])
+            cell = np.searchsorted(by_cell, np.sort(rng.random(count)) * by_cell[-1])
+            del by_cell
+            mass_cell = np.searchsorted(by_mass, rng.random(count) * by_mass[-1], side="right")
+            in_cells = np.column_stack(np.unravel_index(cell, self.fields.shape)) + rng.random((count, 3))
+            centre = self._corner + in_cells * self.fields.cell
+            near_enough = self._cone.reaches(centre, self._radius[mass_cell])
+            centres.append(centre[near_enough])
+            mass_cells.append(mass_cell[near_enough])
+        return np.concatenate(centres), np.concatenate(mass_cells)
+
+
+def observed_redshifts(z_true: FloatArray, z_error: float, rng: np.random.Generator) -> FloatArray:
+    return z_true + z_error * (1 + z_true) * rng.standard_normal(len(z_true))
+
+
+_shared_survey = lru_cache(maxsize=8)(MockSurvey)
+
+
+def draw_catalogue(
+    tracer: Tracer, footprint: "Footprint", z_error: float, rng: np.random.Generator
+) -> Catalogue:
+    """One mock survey. The set-up is kept for later calls with the same haloes, redshifts and bounds."""
+    z_lo, z_hi = tracer.z_range
+    return _shared_survey(tracer.haloes, (z_lo, z_hi), footprint.bounds).draw(tracer, footprint, rng, z_error)
