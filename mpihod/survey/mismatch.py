@@ -1,0 +1,154 @@
+"""Refusing a footprint that does not match the galaxies, since it would give a plausible but wrong w(θ)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mpihod.arrays import FloatArray, random_stream
+from mpihod.errors import InputError
+from mpihod.survey.caps import halving_order
+from mpihod.survey.footprint import Footprint, MaskedFootprint, Randoms, chord_holding
+from mpihod.survey.sphere import sky_positions, unit_vectors
+from mpihod.survey.tiles import in_box
+
+_MOST_GALAXIES = 50_000
+_MOST_RANDOMS = 1 << 16
+_RANDOMS_PER_CELL = 16
+
+_SIZEABLE = 0.02  # Sky without galaxies adds about its share of the footprint to w.
+_MOST_STRAYS = 0.01
+
+Repair = Callable[[FloatArray, FloatArray], tuple[FloatArray, FloatArray]]
+_REPAIRS: dict[str, Repair] = {
+    "RA and Dec are swapped": lambda ra, dec: (dec, (ra + 180) % 360 - 180),
+    "RA and Dec are in radians": lambda ra, dec: (np.degrees((ra + 180) % 360 - 180), np.degrees(dec)),
+    "RA is in hours": lambda ra, dec: (15 * ((ra + 180) % 360 - 180), dec),
+}
+
+
+def check_match(
+    field_name: str,
+    footprint: Footprint,
+    galaxy_ra_deg: FloatArray,
+    galaxy_dec_deg: FloatArray,
+    randoms: Randoms,
+) -> None:
+    """Raise InputError unless the whole catalogue, before masking, could have been seen in the footprint."""
+    probes = _Probes.of(randoms)
+    fault = _fault(footprint, probes, galaxy_ra_deg, galaxy_dec_deg)
+    if fault is None:
+        return
+    for mistake, repair in _REPAIRS.items():
+        ra_deg, dec_deg = repair(galaxy_ra_deg, galaxy_dec_deg)
+        is_on_the_sky = np.abs(dec_deg).max(initial=0) <= 90 and np.abs(ra_deg).max(initial=0) <= 360.001
+        if is_on_the_sky and _fault(footprint, probes, ra_deg, dec_deg) is None:
+            raise InputError(
+                f"Field {field_name!r}: the galaxies do not match the footprint, but they do if the catalogue's "
+                f"{mistake}. Give RA and Dec in degrees, in that order, for both."
+            )
+    raise InputError(f"Field {field_name!r}: {fault}")
+
+
+@dataclass(frozen=True)
+class _Probes:
+    """2^n of the randoms, so ordered that each half, quarter, eighth... is a compact cell of equal area."""
+
+    vectors: FloatArray
+    tree: KDTree
+    area_deg2: float
+
+    @classmethod
+    def of(cls, randoms: Randoms) -> "_Probes":
+        rows = np.arange(min(len(randoms.ra_deg), 8 * _MOST_RANDOMS))
+        if randoms.weight is not None:
+            weight = randoms.weight[rows]
+            rows = rows[random_stream(0, "probes").random(len(rows)) * np.mean(weight) < weight]
+        rows = rows[: min(_MOST_RANDOMS, 1 << (len(rows).bit_length() - 1))]
+        vectors = unit_vectors(randoms.ra_deg[rows], randoms.dec_deg[rows])
+        # Cells with sides along RA and Dec fit best into the margin of a box that is too wide.
+        ra_deg, dec_deg = sky_positions(vectors.mean(axis=0))
+        local_axes = unit_vectors([ra_deg, ra_deg + 90, ra_deg], [dec_deg, 0, dec_deg + 90])
+        vectors = vectors[halving_order(vectors @ local_axes.T)]
+        return cls(vectors, KDTree(vectors), randoms.area_deg2)
+
+    def reach(self, expected: float) -> float:
+        return chord_holding(expected, len(self.vectors), self.area_deg2)
+
+
+def _fault(footprint: Footprint, probes: _Probes, ra_deg: FloatArray, dec_deg: FloatArray) -> str | None:
+    rows = np.arange(len(ra_deg))
+    if isinstance(footprint, MaskedFootprint):
+        rows = rows[in_box(footprint.bounds, ra_deg, dec_deg)]
+    if len(rows) > 4 * _MOST_GALAXIES:
+        rows = random_stream(0, "galaxies").choice(rows, 4 * _MOST_GALAXIES, replace=False)
+    kept = footprint.contains(ra_deg[rows], dec_deg[rows])
+    if isinstance(footprint, MaskedFootprint) and (fault := _inside_out(footprint, probes, kept)):
+        return fault
+    rows = random_stream(0, "kept").permutation(rows[kept])[:_MOST_GALAXIES]
+    vectors = unit_vectors(ra_deg[rows], dec_deg[rows])
+    _, nearest = probes.tree.query(vectors, distance_upper_bound=probes.reach(30))
+    is_stray = nearest == len(probes.vectors)
+    if is_stray.all():
+        box = footprint.bounds
+        where = f" One of them is at {_place(unit_vectors(ra_deg[0], dec_deg[0]))}." if len(ra_deg) else ""
+        return (
+            f"no galaxy is in the footprint, which lies within RA {box.ra_deg[0]:.6g} to {box.ra_deg[1]:.6g}, Dec "
+            f"{box.dec_deg[0]:.6g} to {box.dec_deg[1]:.6g}.{where} Check the position columns and the footprint."
+        )
+    if not isinstance(footprint, MaskedFootprint) and is_stray.sum() > max(2, _MOST_STRAYS * len(rows)):
+        return (
+            f"{is_stray.mean():.0%} of the galaxies are where there are no randoms, as at "
+            f"{_place(vectors[is_stray][0])}. Give randoms for all of the catalogue's sky, or remove those galaxies."
+        )
+    return _empty_sky(probes, np.bincount(nearest[~is_stray], minlength=len(probes.vectors)))
+
+
+def _inside_out(footprint: MaskedFootprint, probes: _Probes, kept: np.ndarray) -> str | None:
+    if 2 * kept.sum() >= len(kept):
+        return None
+    if footprint.box is None and kept.any():
+        # With no box, `keep` may pick fields out of a wider catalogue; but fields are not specks, as stars are.
+        steps = random_stream(0, "steps").normal(scale=probes.reach(0.02 * probes.tree.n), size=(2000, 3))
+        moved = np.resize(probes.vectors[:: 1 + probes.tree.n // 2000], steps.shape) + steps
+        if footprint.contains(*sky_positions(moved)).mean() > 0.4:
+            return None
+    return (
+        f"the masks remove {1 - kept.mean():.0%} of the galaxies in the {'box' if footprint.box else 'field'}. "
+        "Is one inside out? Observed sky goes under `keep`, and holes under `veto`. To pick out a small part on "
+        "purpose, give its outline under `keep` with no `box`."
+    )
+
+
+def _empty_sky(probes: _Probes, galaxies_by_probe: np.ndarray) -> str | None:
+    """Look, at every cell size, for more empty cells than the galaxies' own clustering explains.
+
+    Galaxies that come in clumps leave a cell empty with a chance of about exp(-clumps), where clumps =
+    mean² / variance of the counts. Both are taken from the upper quantiles of the occupied cells, which
+    the gap that is sought does not disturb.
+    """
+    worst_share, worst_place = 0.0, ""
+    for level in range(1, (len(galaxies_by_probe) // _RANDOMS_PER_CELL).bit_length()):
+        counts = galaxies_by_probe.reshape(1 << level, -1).sum(axis=1)
+        empty = counts <= 0.02 * np.quantile(counts, 0.84)
+        median, upper = np.quantile(counts[~empty], [0.5, 0.84])
+        clumps = median**2 / max((upper - median) ** 2, median)
+        if (~empty).sum() < 16:  # Too few cells to measure clustering: allow for a great deal.
+            clumps = min(clumps, median / 8)
+        share = empty.mean()
+        by_chance = 20 * np.exp(-clumps)
+        if share > max(_SIZEABLE, by_chance, worst_share) and empty.sum() * clumps > 30:
+            cells = probes.vectors.reshape(len(counts), -1, 3)
+            worst_share, worst_place = share, _place(cells[empty][0].mean(axis=0))
+    if not worst_share:
+        return None
+    return (
+        f"at least {worst_share:.0%} of the footprint has no galaxies, as at {worst_place}. Is the box too wide, "
+        "a hole missing from `veto`, a mask inside out, or are the randoms for other sky?"
+    )
+
+
+def _place(vector: FloatArray) -> str:
+    ra_deg, dec_deg = sky_positions(vector)
+    return f"RA {ra_deg:.3f}, Dec {dec_deg:+.3f}"
