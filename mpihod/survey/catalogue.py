@@ -15,7 +15,7 @@ from mpihod.job.base import Column
 from mpihod.job.catalogue import CatalogueKeys, Join, PositionUnit
 from mpihod.survey import quantities
 from mpihod.survey.identifiers import as_ids, match_ids, repeats
-from mpihod.survey.positions import is_sexagesimal, positions_deg, refuse_unlikely_degrees
+from mpihod.survey.positions import positions_deg, refuse_unlikely_degrees, states_unit
 from mpihod.survey.table_formats.source import Source
 from mpihod.survey.tables import has_column, load_columns, open_table, read_columns
 
@@ -115,7 +115,7 @@ def read_catalogue(keys: CatalogueKeys, extra_columns: Sequence[Column] = ()) ->
         catalogue = _leave_out(keys.catalogue, catalogue, flagged[catalogue.rows], reason)
     for role in sorted(measured.keys() & {"weight", "z_error"}):
         _refuse_negative(file_of(roles[role]).path, roles[role], getattr(catalogue, role), catalogue.rows)
-    if keys.position_unit is None and ra.unit is None and not is_sexagesimal(ra):
+    if keys.position_unit is None and not states_unit(ra):
         refuse_unlikely_degrees(sky.path, catalogue.ra_deg, catalogue.dec_deg)
     return _without_repeats(keys, keys.catalogue, catalogue)
 
@@ -225,7 +225,7 @@ def _without_repeats(keys: CatalogueKeys, path: Path, catalogue: Catalogue) -> C
             f"{path}: {repeated.sum():,} of {len(catalogue):,} rows repeat the "
             f"{'position' if same_place.any() else 'ID'} of an earlier one, first data row "
             f"{catalogue.rows[repeated][0] + 1}, which would inflate the number density. "
-            'Set duplicates = "drop" in the field to use each once (or "keep", if they are distinct galaxies).'
+            'Set duplicates = "drop" in the field to use each once (or "keep", if they are distinct).'
         )
     return _leave_out(path, catalogue, repeated, "listed twice")
 

@@ -1,6 +1,5 @@
 """Sky positions in degrees, from columns in any usual notation."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -12,8 +11,6 @@ from mpihod.arrays import FloatArray
 from mpihod.errors import InputError
 from mpihod.job.catalogue import PositionUnit
 from mpihod.survey.values import BLANK_WORDS, as_floats, as_text, cell_fault, is_nines
-
-log = logging.getLogger(__name__)
 
 _SEXAGESIMAL = re.compile(r"([-+]?)(\d+)[:hd°\s]\s*(\d+(?:\.\d*)?)(?:[:m'′\s]\s*(\d+(?:\.\d*)?))?[ms'\"′″]*")
 _STATED_UNITS = {"deg": (u.deg, u.deg), "rad": (u.rad, u.rad), "hours": (u.hourangle, u.deg)}
@@ -45,16 +42,20 @@ def positions_deg(
     return ra_deg, dec_deg
 
 
-def is_sexagesimal(column: TableColumn) -> bool:
+def states_unit(column: TableColumn) -> bool:
+    return column.unit not in (None, u.one) or _is_sexagesimal(column)
+
+
+def _is_sexagesimal(column: TableColumn) -> bool:
     return column.dtype.kind == "U" and any(map(_SEXAGESIMAL.fullmatch, as_text(column[:1000])))
 
 
 def _degrees(path: Path, column: TableColumn, stated: u.UnitBase | None, *, is_ra: bool) -> FloatArray:
-    if is_sexagesimal(column):
+    if _is_sexagesimal(column):
         values = _sexagesimal(path, column)
-        marked_as_degrees = any(re.search("[d°]", cell) for cell in as_text(column[:1000]))
-        in_degrees = stated == u.deg or marked_as_degrees or np.any((values > 24) & (values <= 360))
-        return 15 * values if is_ra and not in_degrees else values
+        marks = set("".join(as_text(column[:1000])))
+        in_degrees = stated == u.deg or marks & {"d", "°"} or np.any(values > 24)
+        return 15 * values if is_ra and ("h" in marks or not in_degrees) else values
     unit = stated or (u.deg if column.unit in (None, u.one) else column.unit)
     if not unit.is_equivalent(u.deg):
         raise InputError(
@@ -80,7 +81,6 @@ def _sexagesimal(path: Path, column: TableColumn) -> FloatArray:
     # astropy's Angle takes minutes over a million strings.
     values = np.full(len(column), np.nan)
     for row, cell in enumerate(as_text(column).tolist()):
-        cell = cell.encode().decode("unicode_escape") if "\\" in cell else cell
         match = _SEXAGESIMAL.fullmatch(cell)
         if match and float(match[3]) <= 60 and float(match[4] or 0) <= 60:
             size = int(match[2]) + float(match[3]) / 60 + float(match[4] or 0) / 3600
@@ -108,22 +108,27 @@ def could_be_hours(ra_deg: FloatArray) -> bool:
     return bool(ra_deg.max() <= 24)
 
 
-def refuse_unlikely_degrees(path: Path, ra_deg: FloatArray, dec_deg: FloatArray) -> None:
-    """For galaxies whose positions came with no unit, and were taken as degrees."""
-    radians, hours = could_be_radians(ra_deg, dec_deg), could_be_hours(ra_deg)
-    if len(ra_deg) < _ENOUGH_TO_JUDGE or not (radians or hours):
-        return
+def sides_deg(ra_deg: FloatArray, dec_deg: FloatArray) -> tuple[float, float]:
+    """The width and the height of the box that holds the positions."""
     west, east = ra_range_deg(ra_deg)
-    width_deg = (east - west) * np.cos(np.radians(np.median(dec_deg)))
-    height_deg = np.ptp(dec_deg)
-    if radians and len(ra_deg) > _MAX_GALAXIES_PER_DEG2 * width_deg * height_deg:
+    return (east - west) * np.cos(np.radians(np.median(dec_deg))), float(np.ptp(dec_deg))
+
+
+def likely_unit(ra_deg: FloatArray, dec_deg: FloatArray) -> PositionUnit | None:
+    """The true unit of galaxies' positions that were taken as degrees, if those make no likely field."""
+    if len(ra_deg) < _ENOUGH_TO_JUDGE:
+        return None
+    width_deg, height_deg = sides_deg(ra_deg, dec_deg)
+    if could_be_radians(ra_deg, dec_deg) and len(ra_deg) > _MAX_GALAXIES_PER_DEG2 * width_deg * height_deg:
+        return "rad"
+    return "hours" if could_be_hours(ra_deg) and height_deg > _MAX_HEIGHT_OVER_WIDTH * width_deg else None
+
+
+def refuse_unlikely_degrees(path: Path, ra_deg: FloatArray, dec_deg: FloatArray) -> None:
+    if unit := likely_unit(ra_deg, dec_deg):
+        width_deg, height_deg = sides_deg(ra_deg, dec_deg)
         raise InputError(
-            f"{path}: the positions look like radians. As degrees, {len(ra_deg):,} galaxies would lie within "
-            f'{width_deg:.2g}° by {height_deg:.2g}°. Set position_unit = "rad" (or "deg", if they do).'
+            f"{path}: {'the positions look like radians' if unit == 'rad' else 'RA looks like hours'}. As "
+            f"degrees, {len(ra_deg):,} galaxies would lie in a field {width_deg:.2g}° wide and "
+            f'{height_deg:.2g}° tall. Set position_unit = "{unit}" (or "deg", if they do).'
         )
-    if hours and height_deg > _MAX_HEIGHT_OVER_WIDTH * width_deg:
-        raise InputError(
-            f"{path}: RA looks like hours. As degrees, the field would be {width_deg:.2g}° wide and "
-            f'{height_deg:.2g}° tall. Set position_unit = "hours" (or "deg", if it is).'
-        )
-    log.info("%s states no unit for its positions, which are taken as degrees.", path.name)

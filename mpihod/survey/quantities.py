@@ -11,7 +11,7 @@ from mpihod.errors import InputError
 from mpihod.survey.values import as_floats, cell_fault, equals_any, is_absent, is_nines
 
 _MAX_REDSHIFT = 30
-_MAX_LOG_MSTAR = 20
+MAX_LOG_MSTAR = 20
 _MIN_MEDIAN_LOG_MSTAR = 5
 _MAX_MAGNITUDE = 50
 
@@ -27,7 +27,7 @@ def redshifts(path: Path, column: TableColumn) -> FloatArray:
 
 
 def log_stellar_masses(path: Path, column: TableColumn, scale: str | None) -> FloatArray:
-    """log10 of the mass in Msun. `scale` says whether the column is "log" or "linear", if its unit does not."""
+    """log10 of the mass in Msun. A `scale` of "log" or "linear" overrides what the unit implies."""
     values = as_floats(path, column)
     values = np.where(is_absent(values) | is_nines(values), np.nan, values)
     positive = values[values > 0]
@@ -36,11 +36,11 @@ def log_stellar_masses(path: Path, column: TableColumn, scale: str | None) -> Fl
     solar_masses = unit.to(u.solMass) if unit is not None and unit.is_equivalent(u.solMass) else None
     if scale is None and solar_masses is not None and not isinstance(column.unit, u.DexUnit):
         # Logarithms are often labelled plain Msun, but no galaxy weighs 10 Msun.
-        scale = "linear" if typical * solar_masses > _MAX_LOG_MSTAR else "log"
+        scale = "linear" if typical * solar_masses > MAX_LOG_MSTAR else "log"
     with np.errstate(divide="ignore", invalid="ignore"):
         log_mstar = (np.log10(values) if scale == "linear" else values) + np.log10(solar_masses or 1)
     log_mstar = np.where(log_mstar > 0, log_mstar, np.nan)  # 0 and -1 flag a failed fit
-    if (too_high := np.flatnonzero(log_mstar > _MAX_LOG_MSTAR)).size:
+    if (too_high := np.flatnonzero(log_mstar > MAX_LOG_MSTAR)).size:
         remedy = 'If the masses are linear, in Msun, set mass_scale = "linear".'
         fault = f"{values[too_high[0]]:g} is not log10 of a stellar mass. {remedy}"
         raise cell_fault(path, column, too_high[0], fault)

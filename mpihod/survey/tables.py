@@ -208,7 +208,24 @@ def read_matrix(path: Path) -> FloatArray:
     return matrix
 
 
+def read_vector(path: Path, usual_names: Sequence[str]) -> FloatArray:
+    """A list of numbers: a .npy array, a column with one of the usual names, or a single row or column."""
+    if _first_bytes(path).startswith(_NPY):
+        with reading(path):
+            return np.load(path, allow_pickle=False).astype(np.float64).ravel()
+    source = open_table(path, usual_names)
+    if name := next((name for name in usual_names if has_column(source, name)), None):
+        return np.asarray(_as_matrix(path, load_columns(source, [name])), dtype=np.float64).ravel()
+    values = _table_as_matrix(path)
+    if min(values.shape) > 1:
+        raise InputError(f"{path} has several columns. Name the one to use {usual_names[0]!r}.")
+    return values.ravel()
+
+
 def _table_as_matrix(path: Path) -> FloatArray:
     source = open_table(path)
-    table = load_columns(source, range(1, len(source.names) + 1))
+    return _as_matrix(path, load_columns(source, range(1, len(source.names) + 1)))
+
+
+def _as_matrix(path: Path, table: Table) -> FloatArray:
     return np.column_stack([one.data if one.ndim > 1 else _finite(path, one) for one in table.itercols()])

@@ -24,7 +24,7 @@ def as_text(column: TableColumn) -> np.ndarray:
     return np.where(np.ma.getmaskarray(column), "", np.strings.strip(np.asarray(column).astype(str)))
 
 
-def as_floats(path: Path, column: TableColumn) -> FloatArray:
+def as_floats(path: Path, column: TableColumn, first_row: int = 0) -> FloatArray:
     """One float64 per row, NaN where the cell is masked or blank. Any other text is refused."""
     if column.ndim > 1:
         raise InputError(
@@ -37,15 +37,16 @@ def as_floats(path: Path, column: TableColumn) -> FloatArray:
     with_comma = [cell for cell in cells if "," in cell]
     if with_comma and (all(map(_THOUSANDS.fullmatch, with_comma)) or any("." in cell for cell in cells)):
         fault = f"the comma in {with_comma[0]!r} may mark decimals or thousands. Use decimal points only."
-        raise cell_fault(path, column, cells.index(with_comma[0]), fault)
+        raise cell_fault(path, column, first_row + cells.index(with_comma[0]), fault)
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):
         word = cell.lower()
         try:
             # Fortran writes 1.5D+02.
-            values[row] = _WORD_VALUES.get(word) if word in _WORD_VALUES else float(_as_python_writes(word))
+            values[row] = _WORD_VALUES[word] if word in _WORD_VALUES else float(_as_python_writes(word))
         except ValueError:
-            raise cell_fault(path, column, row, f"{cell[:40]!r} is not a number. Mend that cell.") from None
+            fault = f"{cell[:40]!r} is not a number. Mend that cell."
+            raise cell_fault(path, column, first_row + row, fault) from None
     return values
 
 

@@ -92,11 +92,13 @@ def _parse(rows: Sequence[str], layout: Layout, places: Sequence[int]) -> Table:
     # astropy's C reader takes ASCII only, and strips the tabs that mark empty cells at a line's ends.
     separator = "\x1f" if layout.separator == "\t" else layout.separator
     text = "".join(rows).replace("\t", separator if layout.separator == "\t" else " ")
-    text = text.replace("−", "-").encode("ascii", "backslashreplace").decode()
+    escaped = not text.isascii()
+    if escaped:
+        text = text.replace("−", "-").replace("\\", "\\\\").encode("ascii", "backslashreplace").decode()
     names = [f"col{place + 1}" for place in range(layout.width)]
     if len(split_cells(rows[0], layout.separator)) != layout.width:
         raise ascii_tables.InconsistentTableError("the rows differ in length")
-    return ascii_tables.read(
+    table = ascii_tables.read(
         text + "\n",
         format="fast_no_header",
         guess=False,
@@ -105,6 +107,11 @@ def _parse(rows: Sequence[str], layout: Layout, places: Sequence[int]) -> Table:
         names=names,
         include_names=[names[place] for place in places],
     )
+    for column in table.itercols():
+        if escaped and column.dtype.kind == "U":
+            cells = np.asarray(column)
+            cells[:] = np.strings.decode(cells.astype(bytes), "unicode_escape")
+    return table
 
 
 def _stops_short_of_aligned_rows(rows: Sequence[str]) -> bool:
@@ -160,6 +167,7 @@ def _cds_source(path: Path, readme: Path | None) -> Source:
             raise _cut_short(path, len(lines))
     reader = ascii_tables.Cds(readme=str(readme) if readme else None)
     reader.data.table_name = _unzipped_name(path)
+    reader.data.fill_values = [("", "0")]
     table = reader.read([row.rstrip("\n") for row in rows])
     _assemble_positions(table)
     return source_in_memory(path, table)

@@ -1,0 +1,176 @@
+import shutil
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.table import Table
+from catalogue_forms import saved, saved_hdus, saved_text
+
+from mpihod.errors import InputError
+from mpihod.job.catalogue import CatalogueKeys
+from mpihod.survey.catalogue import read_catalogue
+from mpihod.survey.pdfs import read_pdfs
+from mpihod.survey.table_formats import source, text
+
+Z = np.linspace(0, 2, 81)
+IDS = np.arange(100, 140)
+CENTRES = np.linspace(0.6, 1.4, 40)
+GAUSSIANS = np.exp(-0.5 * ((Z - CENTRES[:, None]) / 0.1) ** 2) / (0.1 * np.sqrt(2 * np.pi))
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 20_000)
+
+
+def keys_for(folder, pdfs, ids=IDS, name="galaxies.fits", **columns):
+    table = Table({"id": ids, "ra": np.linspace(150, 151, len(ids)), "dec": np.ones(len(ids))} | columns)
+    path = saved(table, folder, name, overwrite=True)
+    return CatalogueKeys(catalogue=path, columns={"id": "id"}, pdfs=pdfs)
+
+
+def all_pdfs(keys, keep=None):
+    galaxies = read_catalogue(keys)
+    chunks = list(read_pdfs(keys, galaxies if keep is None else galaxies.subset(keep, "cut")))
+    index = np.concatenate([chunk.index for chunk in chunks])
+    assert sorted(index) == list(range(len(index)))
+    return chunks[0].z, np.vstack([chunk.density for chunk in chunks])[np.argsort(index)]
+
+
+def pdf_file(folder, name="pdfs.fits", ids=IDS, pdfs=GAUSSIANS):
+    table = Table({"ID": ids, "pz": pdfs * np.arange(1, len(ids) + 1)[:, None]})[::-1]
+    options = {"path": "pdfs"} if name.endswith("h5") else {}
+    return {"file": saved(table, folder, name, overwrite=True, **options), "z_grid": [0, 2]}
+
+
+def text_rows(separator):
+    return [separator.join(map(str, [one, *pdf])) for one, pdf in zip(IDS, GAUSSIANS, strict=True)][::-1]
+
+
+def hdf5_group(folder):
+    with h5py.File(folder / "pdfs.h5", "w") as file:
+        file.update({"id": IDS, "pdf": GAUSSIANS.astype("f4"), "zgrid": Z})
+    return {"file": folder / "pdfs.h5"}
+
+
+def fits_with_grid(folder):
+    tables = Table({"id": IDS, "z": CENTRES, "pz": GAUSSIANS}), Table({"z": Z})
+    return {"file": saved_hdus(folder, "pdfs.fits", *map(fits.BinTableHDU, tables)), "column": "pz"}
+
+
+SOURCES = {
+    **{
+        name: lambda folder, name=name: pdf_file(folder, name)
+        for name in ("pdfs.fits", "pdfs.fits.gz", "pdfs.h5", "pdfs.parquet", "pdfs.ecsv")
+    },
+    "hdf5 group": hdf5_group,
+    "grid in an extension": fits_with_grid,
+    "text and a grid file": lambda folder: {
+        "file": saved_text(folder, text_rows(" ")),
+        "z_grid": saved_text(folder, map(str, Z), "grid.txt"),
+    },
+    "grid in the header": lambda folder: {
+        "file": saved_text(folder, [",".join(map(str, ["id", *Z])), *text_rows(",")])
+    },
+    "grid in a comment": lambda folder: {
+        "file": saved_text(folder, [" ".join(["# ID", *(f"z={z:.3f}" for z in Z)]), *text_rows(" ")])
+    },
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_each_galaxy_gets_its_own_normalised_pdf(name, tmp_path):
+    keep = IDS % 3 > 0
+    z, density = all_pdfs(keys_for(tmp_path, SOURCES[name](tmp_path)), keep)
+    np.testing.assert_allclose(z, Z, atol=1e-12)
+    np.testing.assert_allclose(density, GAUSSIANS[keep], atol=1e-6)
+
+
+def test_a_vector_column_follows_the_rows_that_are_left(tmp_path):
+    dec = np.where(IDS == 102, np.nan, 1)
+    _, density = all_pdfs(
+        keys_for(tmp_path, {"column": "pz", "z_grid": [0, 2]}, pz=1e-200 * GAUSSIANS, dec=dec)
+    )
+    np.testing.assert_allclose(density, GAUSSIANS[IDS != 102], atol=1e-6)
+
+
+def test_bad_pdfs_are_counted_across_chunks_unless_their_galaxies_are_cut(tmp_path):
+    pdfs = GAUSSIANS.copy()
+    pdfs[2], pdfs[20, 5], pdfs[21, 5], pdfs[39, 0], pdfs[7, 0] = 0, -0.1, -0.1, np.nan, -1e-12
+    keys = keys_for(tmp_path, pdf_file(tmp_path, pdfs=pdfs))
+    with pytest.raises(InputError, match=r"4 of 40 .*1 NaN or infinite, 2 negative, 1 all zero.*ID 102"):
+        all_pdfs(keys)
+    _, density = all_pdfs(keys, ~np.isin(IDS, [102, 120, 121, 139]))
+    assert len(density) == 36 and density.min() == 0
+
+
+def test_faults_in_matching_and_in_the_grid(tmp_path):
+    with pytest.raises(InputError, match="no PDF for 3 of 40 galaxies, first ID 100"):
+        all_pdfs(keys_for(tmp_path, pdf_file(tmp_path, ids=IDS + 3)))
+    with pytest.raises(InputError, match="more than one PDF for 1 galaxies, first ID 138"):
+        all_pdfs(keys_for(tmp_path, pdf_file(tmp_path, ids=IDS.clip(0, 138)), IDS[:-1]))
+    with pytest.raises(InputError, match="Set `pdfs.z_grid`"):
+        all_pdfs(keys_for(tmp_path, pdf_file(tmp_path) | {"z_grid": None}))
+    with pytest.raises(InputError, match="81 probabilities.*3 points"):
+        all_pdfs(keys_for(tmp_path, pdf_file(tmp_path) | {"z_grid": saved_text(tmp_path, ["0 1 2"])}))
+
+
+@pytest.mark.parametrize("name", ["pdfs.fits", "pdfs.h5"])
+def test_memory_does_not_grow_with_the_file(name, tmp_path):
+    ids, pdfs = np.arange(2000), np.ones((2000, 600))
+    keys = keys_for(tmp_path, pdf_file(tmp_path, name, ids, pdfs), ids)
+    galaxies = read_catalogue(keys)
+    tracemalloc.start()
+    n_read = sum(len(chunk.index) for chunk in read_pdfs(keys, galaxies))
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert n_read == 2000 and peak_bytes < pdfs.nbytes / 5
+
+
+def test_eazy_pdfs_have_the_means_and_peaks_of_its_own_table(shared_data, tmp_path):
+    folder = shared_data / "formats" / "eazy-hdfn"
+    zout = Table.read(folder / "photz.zout.FITS")[::-1]
+    z, density = all_pdfs(keys_for(tmp_path, {"file": folder / "photz.pz"}, zout["id"]))
+    # The file's last numbers are each object's row of the prior. For the last row, which takes the
+    # undetected objects, EAZY's own z_m2 is unsound: it can be negative.
+    detected = np.frombuffer((folder / "photz.pz").read_bytes()[-4 * 1067 :], "<i4")[::-1] < 30
+    mean_error = np.abs(np.trapezoid(z * density, z) - zout["z_m2"].data)[detected]
+    same_peak = (np.abs(z[density.argmax(axis=1)] - zout["z_p"].data) < 1e-3)[detected]
+    assert np.median(mean_error) < 0.002 and same_peak.mean() > 0.9
+
+
+def test_eazy_files_that_are_absent_or_cut_short(shared_data, tmp_path):
+    folder = shared_data / "formats" / "eazy-hdfn"
+    (tmp_path / "photz.pz").write_bytes((folder / "photz.pz").read_bytes()[:-100])
+    keys = keys_for(tmp_path, {"file": tmp_path / "photz.pz"})
+    with pytest.raises(InputError, match="needs photz.tempfilt"):
+        all_pdfs(keys)
+    for name in ("photz.tempfilt", "photz.zout"):
+        shutil.copy(folder / name, tmp_path)
+    with pytest.raises(InputError, match="cut short"):
+        all_pdfs(keys)
+
+
+@pytest.mark.parametrize(("name", "n_rows"), [("output_BPZ_lite.hdf5", 10), ("test.hdf5", 100)])
+def test_ensembles_agree_with_qp(name, n_rows, shared_data, tmp_path):
+    qp = pytest.importorskip("qp")
+    path = shared_data / "formats" / "qp" / name
+    z, density = all_pdfs(keys_for(tmp_path, {"file": path}, np.arange(n_rows)))
+    expected = qp.read(str(path)).pdf(z)
+    expected /= np.trapezoid(expected, z)[:, None]
+    assert np.trapezoid(np.abs(density - expected), z).max() < 1e-3
+    with pytest.raises(InputError, match=f"{n_rows} PDFs and no IDs, but the catalogue has 7 rows"):
+        all_pdfs(keys_for(tmp_path, {"file": path}, np.arange(7)))
+
+
+def test_a_histogram_ensemble_is_matched_by_its_ids(tmp_path):
+    qp = pytest.importorskip("qp")
+    edges = np.append(Z - 0.0125, 2.0125)
+    qp.hist.create_ensemble(edges, GAUSSIANS[::-1], ancil={"id": IDS[::-1]}).write_to(
+        str(tmp_path / "qp.hdf5")
+    )
+    z, density = all_pdfs(keys_for(tmp_path, {"file": tmp_path / "qp.hdf5", "z_grid": [0, 2]}))
+    np.testing.assert_allclose(np.trapezoid(z * density, z), CENTRES, atol=1e-4)

@@ -1,0 +1,180 @@
+import numpy as np
+import pytest
+from astropy import units as u
+from astropy.io import ascii as ascii_tables
+from astropy.io import fits
+from astropy.table import MaskedColumn, Table
+from catalogue_forms import saved, saved_hdus, saved_text
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mpihod.errors import InputError
+from mpihod.survey.table_formats import source, text
+from mpihod.survey.tables import column_names, read_columns, read_matrix, read_numbers
+
+
+def assert_same_columns(path, expected):
+    found = read_columns(path, expected.colnames)
+    for name in expected.colnames:
+        assert found[name].tolist() == expected[name].tolist(), name
+        assert found[name].dtype.isnative
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cds/cds2.dat", {"format": "ascii.cds"}),
+        ("eazy-hdfn/photz.zout", {"format": "ascii.commented_header"}),
+        ("eazy-hdfn/photz.zout.FITS", {"format": "fits"}),
+        ("sextractor/sep_image.cat", {"format": "ascii.sextractor"}),
+        ("sextractor/iop3_ldac.cat", {"format": "fits", "hdu": 2}),
+    ],
+)
+def test_real_files_agree_with_astropy_when_told_their_format(name, options, shared_data):
+    path = shared_data / "formats" / name
+    expected = Table.read(path, **options)
+    assert column_names(path) == expected.colnames
+    assert_same_columns(path, expected)
+
+
+def test_lephare_columns_take_their_names_from_the_comments(shared_data):
+    path = shared_data / "formats" / "lephare" / "hdfn_zphot.out"
+    table = read_columns(path, ["ident", "z_best", "mod_star", "zspec"])
+    np.testing.assert_array_equal(table.as_array().tolist(), np.loadtxt(path)[:, [0, 1, 19, 22]])
+
+
+def test_cds_positions_are_assembled_from_their_parts(shared_data):
+    path = shared_data / "formats" / "cds" / "table1.dat"
+    assert_same_columns(path, ascii_tables.read(path, readme=str(path.with_name("ReadMe")), format="cds"))
+    table = read_columns(path, ["ra", "dec"])
+    assert list(table[0]) == pytest.approx([15 * (6 + 38 / 60 + 52.5 / 3600), 2 + 1 / 60 + 58.4 / 3600])
+    assert table["ra"].unit == u.deg
+
+
+def test_the_real_truncated_file_is_refused(shared_data):
+    with pytest.raises(InputError, match=r"last row \(line 1015\) is cut short"):
+        read_columns(shared_data / "formats/sextractor/pantheon_ascii_head_truncated.cat", ["ALPHA_J2000"])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["t.fits", "t.fits.gz", "t.h5", "t.parquet", "t.vot", "t.csv"])
+def test_a_file_that_was_cut_short_is_refused(name, tmp_path):
+    table = Table(np.random.default_rng(0).random((2000, 9)))
+    path = saved(table, tmp_path, name, format="votable" if name == "t.vot" else None)
+    content = path.read_bytes()
+    path.write_bytes(content[: -60 if name == "t.csv" else len(content) // 2])
+    with pytest.raises(InputError, match="cut short|whole"):
+        read_columns(path, ["col1"])
+
+
+def test_a_cut_inside_the_last_cell_of_aligned_rows_is_refused(tmp_path):
+    (tmp_path / "t.txt").write_text("a b\n" + "1.50 10.25\n" * 20 + "1.50 1")
+    with pytest.raises(InputError, match="cut short"):
+        read_columns(tmp_path / "t.txt", ["b"])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["t.fits", "t.fits.gz", "t.h5", "t.parquet", "t.ecsv", "t.csv"])
+def test_every_kind_of_column_survives_in_small_blocks(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 100)
+    n = np.arange(30)
+    table = Table({"big": n + 2**62, "gaps": MaskedColumn(n, mask=n % 7 == 3), "short": n.astype("u2")})
+    table["label"] = [*map(str, range(29)), "two words"]
+    options = {"serialize_meta": True, "path": "t"} if name == "t.h5" else {}
+    assert_same_columns(saved(table, tmp_path, name, **options), table)
+
+
+def test_fits_flags_scaling_and_vector_elements(tmp_path):
+    hdu = fits.BinTableHDU(Table({"ok": [True, False], "n": [1, 2], "MAG_APER": [[1.0, 2], [3, 4]]}))
+    hdu.add_checksum()
+    path = saved_hdus(tmp_path, "t.fits", hdu)
+    fits.setval(path, "TSCAL2", value=0.5, ext=1)
+    table = read_columns(path, ["OK", 2, "mag_aper[2]"], optional=["absent"])
+    assert table.colnames == ["OK", "2", "mag_aper[2]"]
+    assert table.as_array().tolist() == [(True, 0.5, 2), (False, 1, 4)]
+
+
+def test_two_tables_with_the_columns_need_a_choice(tmp_path):
+    hdus = [fits.BinTableHDU(Table({"ra": [n]}), name=name) for n, name in enumerate(["STARS", "GALAXIES"])]
+    path = saved_hdus(tmp_path, "t.fits", *hdus)
+    with pytest.raises(InputError, match="several tables.*1 or 'STARS', 2 or 'GALAXIES'"):
+        read_columns(path, ["ra"])
+    assert read_columns(path, ["ra"], table=2)["ra"][0] == 1
+
+
+def test_names_that_differ_only_in_case_need_the_exact_one(tmp_path):
+    path = saved_text(tmp_path, ["Ks,KS", "1,2"])
+    assert read_columns(path, ["KS"])["KS"][0] == 2
+    with pytest.raises(InputError, match="could be column 'Ks' .number 1. and 'KS'"):
+        read_columns(path, ["ks"])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["W,Theta_deg", "2,0.5", "1,1.5"],
+        ["0.5 2", "1.5 1"],
+        ["# measured in May 2016", "0.5 2", "1.5 1"],
+        ["Survey 2016", "theta_deg w", "0.5 2", "1.5 1"],
+        ["# theta_arcmin w", "# second try", "30 2", "90 1"],
+        ["theta (arcsec);w", "1800;2,0", "5400;1,0"],
+        ["theta,w", "arcmin,", "30,2", "90,1"],
+        ["theta_deg w", "5.0D-01 2", "1.5D+00 1"],
+        ["| theta_deg | w |", "|---|---|", "| 0.5 | 2 |", "| 1.5 | 1 |"],
+    ],
+)
+def test_small_tables_as_people_type_them(lines, tmp_path):
+    numbers = read_numbers(saved_text(tmp_path, lines), ["theta_deg", "w"], optional=["w_err"])
+    assert numbers == {"theta_deg": pytest.approx([0.5, 1.5]), "w": pytest.approx([2, 1])}
+
+
+def test_an_angle_follows_the_unit_in_the_metadata(tmp_path):
+    path = saved(Table({"theta": [30, 90] * u.arcmin, "rr": [1, 2]}), tmp_path, "rr.ecsv")
+    assert read_numbers(path, ["theta_deg", "rr"])["theta_deg"] == pytest.approx([0.5, 1.5])
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["theta_deg,w", "1,2", "2,"], "'w', data row 2: the value is missing"),
+        (["theta_deg,w", "1,nan", "2,3"], "'w', data row 1: the value is missing"),
+        (["theta_deg,w", "1,oops", "2,3"], "data row 1: 'oops' is not a number"),
+        (["1,oops", "2,3", "3,4"], "data row 1: 'oops' is not a number"),
+        (["theta_deg,w", "1", "2,3", "3,4"], "line 2 has 1 cells"),
+        (["theta_deg,w", "1,2", "2,3,4", "3,4"], "line 3 has 3 cells"),
+        (["theta_deg;w", "1,250;2", "2,500;3"], "decimals or thousands"),
+        (["theta,w", "1,2"], "no angular unit"),
+        (["theta_deg,ww", "1,2"], "Did you mean 'ww'"),
+        (["1 2 3", "4 5 6"], "3 columns and no header"),
+        (["theta_deg,w"], "no rows"),
+        ([], "no rows"),
+    ],
+)
+def test_a_faulty_small_table_is_refused_with_the_cause(lines, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read_numbers(saved_text(tmp_path, lines), ["theta_deg", "w"])
+
+
+@given(
+    rows=st.lists(st.tuples(st.floats(-50, 1e30), st.floats(-50, 50)), min_size=1, max_size=6),
+    separator=st.sampled_from([",", ", ", ";", "\t", " ", "|"]),
+    above=st.sampled_from([[], ["z{}n"], ["# z{}n"], ["A title", "", "Z{}N"]]),
+)
+def test_any_numbers_come_back_exactly(rows, separator, above, tmp_path_factory):
+    lines = [line.format(separator) for line in above] + [separator.join(map(repr, row)) for row in rows]
+    numbers = read_numbers(saved_text(tmp_path_factory.mktemp("nz"), lines), ["z", "n"])
+    assert list(zip(numbers["z"], numbers["n"], strict=True)) == rows
+
+
+def test_a_matrix_in_each_format(tmp_path):
+    matrix = np.array([[2, -0.5], [-0.5, 1e-9]])
+    np.save(tmp_path / "c.npy", matrix)
+    np.savetxt(tmp_path / "c.txt", matrix, header="covariance matrix")
+    np.savetxt(tmp_path / "c.csv", matrix, delimiter=";")
+    fits.writeto(tmp_path / "c.fits", matrix)
+    for name in ("c.npy", "c.txt", "c.csv", "c.fits"):
+        np.testing.assert_array_equal(read_matrix(tmp_path / name), matrix)
+    with pytest.raises(InputError, match="square"):
+        read_matrix(saved_text(tmp_path, ["1 2 3", "4 5 6"]))
