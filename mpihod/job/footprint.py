@@ -110,7 +110,7 @@ class FootprintKeys(Section):
                 raise ValueError(f"`{key}` describes a `randoms` file, and there is none. Remove it.")
         if not (self.box or self.keep):
             raise ValueError(
-                "the field has no footprint. Give `box = { ra_deg = [west, east], dec_deg = [south, north] }`, "
-                "`keep` masks, or `randoms` with `area_deg2`."
+                "the field has no footprint. Give `box = { ra_deg = [west, east], "
+                "dec_deg = [south, north] }`, `keep` masks, or `randoms` with `area_deg2`."
             )
         return self

@@ -9,9 +9,10 @@ from scipy.spatial import KDTree
 from mpihod.arrays import FloatArray, random_stream
 from mpihod.errors import InputError
 from mpihod.survey.caps import halving_order
-from mpihod.survey.footprint import Footprint, MaskedFootprint, Randoms, chord_holding
+from mpihod.survey.masked_footprint import MaskedFootprint
+from mpihod.survey.randoms import Footprint, Randoms, chord_holding
 from mpihod.survey.sphere import sky_positions, unit_vectors
-from mpihod.survey.tiles import in_box
+from mpihod.survey.tiles import describe, in_box
 
 _MOST_GALAXIES = 50_000
 _MOST_RANDOMS = 1 << 16
@@ -45,8 +46,8 @@ def check_match(
         is_on_the_sky = np.abs(dec_deg).max(initial=0) <= 90 and np.abs(ra_deg).max(initial=0) <= 360.001
         if is_on_the_sky and _fault(footprint, probes, ra_deg, dec_deg) is None:
             raise InputError(
-                f"Field {field_name!r}: the galaxies do not match the footprint, but they do if the catalogue's "
-                f"{mistake}. Give RA and Dec in degrees, in that order, for both."
+                f"Field {field_name!r}: the galaxies do not match the footprint, but they do if the "
+                f"catalogue's {mistake}. Give RA and Dec in degrees, in that order, for both."
             )
     raise InputError(f"Field {field_name!r}: {fault}")
 
@@ -91,16 +92,16 @@ def _fault(footprint: Footprint, probes: _Probes, ra_deg: FloatArray, dec_deg: F
     _, nearest = probes.tree.query(vectors, distance_upper_bound=probes.reach(30))
     is_stray = nearest == len(probes.vectors)
     if is_stray.all():
-        box = footprint.bounds
         where = f" One of them is at {_place(unit_vectors(ra_deg[0], dec_deg[0]))}." if len(ra_deg) else ""
         return (
-            f"no galaxy is in the footprint, which lies within RA {box.ra_deg[0]:.6g} to {box.ra_deg[1]:.6g}, Dec "
-            f"{box.dec_deg[0]:.6g} to {box.dec_deg[1]:.6g}.{where} Check the position columns and the footprint."
+            f"no galaxy is in the footprint, which lies within {describe(footprint.bounds)}.{where} "
+            "Check the position columns, and that no mask is inside out."
         )
     if not isinstance(footprint, MaskedFootprint) and is_stray.sum() > max(2, _MOST_STRAYS * len(rows)):
         return (
             f"{is_stray.mean():.0%} of the galaxies are where there are no randoms, as at "
-            f"{_place(vectors[is_stray][0])}. Give randoms for all of the catalogue's sky, or remove those galaxies."
+            f"{_place(vectors[is_stray][0])}. Give randoms for all of the catalogue's sky, or remove "
+            "those galaxies."
         )
     return _empty_sky(probes, np.bincount(nearest[~is_stray], minlength=len(probes.vectors)))
 
@@ -109,15 +110,15 @@ def _inside_out(footprint: MaskedFootprint, probes: _Probes, kept: np.ndarray) -
     if 2 * kept.sum() >= len(kept):
         return None
     if footprint.box is None and kept.any():
-        # With no box, `keep` may pick fields out of a wider catalogue; but fields are not specks, as stars are.
+        # With no box, `keep` may pick fields out of a wider catalogue. Stars, unlike fields, are specks.
         steps = random_stream(0, "steps").normal(scale=probes.reach(0.02 * probes.tree.n), size=(2000, 3))
         moved = np.resize(probes.vectors[:: 1 + probes.tree.n // 2000], steps.shape) + steps
         if footprint.contains(*sky_positions(moved)).mean() > 0.4:
             return None
     return (
-        f"the masks remove {1 - kept.mean():.0%} of the galaxies in the {'box' if footprint.box else 'field'}. "
-        "Is one inside out? Observed sky goes under `keep`, and holes under `veto`. To pick out a small part on "
-        "purpose, give its outline under `keep` with no `box`."
+        f"the masks remove {1 - kept.mean():.0%} of the galaxies within {describe(footprint.bounds)}. "
+        "Is one inside out? Observed sky goes under `keep`, and holes under `veto`. To pick out a small "
+        "part on purpose, give its outline under `keep` with no `box`."
     )
 
 
@@ -144,8 +145,8 @@ def _empty_sky(probes: _Probes, galaxies_by_probe: np.ndarray) -> str | None:
     if not worst_share:
         return None
     return (
-        f"at least {worst_share:.0%} of the footprint has no galaxies, as at {worst_place}. Is the box too wide, "
-        "a hole missing from `veto`, a mask inside out, or are the randoms for other sky?"
+        f"at least {worst_share:.0%} of the footprint has no galaxies, as at {worst_place}. Is the box too "
+        "wide, a hole missing from `veto`, a mask inside out, or are the randoms for other sky?"
     )
 
 

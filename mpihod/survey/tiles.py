@@ -20,6 +20,10 @@ def in_box(box: Box, ra_deg: FloatArray, dec_deg: FloatArray) -> BoolArray:
     return (eastwards_deg <= box.ra_width_deg + 2 * _ROUNDING_DEG) & (dec_deg >= south) & (dec_deg <= north)
 
 
+def describe(box: Box) -> str:
+    return "RA {:.6g} to {:.6g}, Dec {:.6g} to {:.6g}".format(*box.ra_deg, *box.dec_deg)
+
+
 def enclosing_box(west: FloatArray, width: FloatArray, south: FloatArray, north: FloatArray) -> Box:
     """The smallest box around many boxes, in degrees. It leaves out the widest gap in RA."""
     order = np.argsort(west % 360)

@@ -1,0 +1,44 @@
+"""Randoms, and what every kind of footprint offers."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from mpihod.arrays import BoolArray, FloatArray
+from mpihod.job.footprint import Box
+from mpihod.survey.sphere import SQUARE_DEGREES_PER_STERADIAN
+
+
+@dataclass(frozen=True)
+class Randoms:
+    """Points that trace a footprint, in random order: any slice of them is a fair sample."""
+
+    ra_deg: FloatArray
+    dec_deg: FloatArray
+    weight: FloatArray | None
+    area_deg2: float
+
+
+class Footprint(Protocol):
+    @property
+    def bounds(self) -> Box:
+        """A box that holds the footprint."""
+
+    @property
+    def area_deg2(self) -> float:
+        """The unmasked area."""
+
+    def contains(self, ra_deg: FloatArray, dec_deg: FloatArray) -> BoolArray:
+        """Which observed galaxies to keep."""
+
+    def sample(self, ra_deg: FloatArray, dec_deg: FloatArray, rng: np.random.Generator) -> BoolArray:
+        """Which mock galaxies are observed."""
+
+    def randoms(self, count: int, rng: np.random.Generator) -> Randoms:
+        """`count` new randoms, or all of the user's own."""
+
+
+def chord_holding(expected: float, count: int, area_deg2: float) -> float:
+    """The chord of a cap, of area π chord², that holds `expected` of `count` points spread over an area."""
+    return float(np.sqrt(expected / count * area_deg2 / SQUARE_DEGREES_PER_STERADIAN / np.pi))
