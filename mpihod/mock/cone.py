@@ -13,16 +13,8 @@ from mpihod.survey.sphere import sky_positions, unit_vectors
 MAX_RADIUS_DEG = 15.0
 
 
-def ra_width_deg(bounds: Box) -> float:
-    return (bounds.ra_deg[1] - bounds.ra_deg[0]) % 360 or 360.0
-
-
-def box_area_deg2(bounds: Box) -> float:
-    return ra_width_deg(bounds) * float(np.degrees(np.ptp(np.sin(np.radians(bounds.dec_deg)))))
-
-
 def uniform_positions(bounds: Box, count: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
-    ra_deg = (bounds.ra_deg[0] + rng.uniform(0, ra_width_deg(bounds), count)) % 360
+    ra_deg = (bounds.ra_deg[0] + rng.uniform(0, bounds.ra_width_deg, count)) % 360
     return ra_deg, np.degrees(np.arcsin(rng.uniform(*np.sin(np.radians(bounds.dec_deg)), count)))
 
 
@@ -43,7 +35,7 @@ class Cone:
 
     @classmethod
     def behind(cls, bounds: Box, near: float, far: float) -> Self:
-        ra_deg = bounds.ra_deg[0] + (np.linspace(0, 1, 361) * ra_width_deg(bounds))
+        ra_deg = bounds.ra_deg[0] + (np.linspace(0, 1, 361) * bounds.ra_width_deg)
         directions = unit_vectors(*np.meshgrid(ra_deg, np.linspace(*bounds.dec_deg, 21))).reshape(-1, 3)
         axes = local_axes(*map(float, sky_positions(directions.mean(axis=0))))
         local = directions @ axes.T

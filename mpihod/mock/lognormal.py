@@ -1,6 +1,6 @@
 """Lognormal density fields on a lattice, which share one white noise and differ in bias."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Self
@@ -18,6 +18,9 @@ _NONLINEAR_REACH_MPC = 100.0
 _SPARE_CELLS = 8
 _EXTRA_MODES_PER_E_FOLD = 3
 _LONGEST_SCALE_MPC = 70.0
+
+# A small step from the pivot towards a field's own bias offsets the second-order excess of pairs of clusters.
+_PARTNER_SHIFT = 0.12
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class _Axis:
 
 
 class LognormalFields:
-    """Fields 1 + δ whose correlation is b² ξ_lin, for points spread evenly within each cell.
+    """Fields 1 + δ whose correlation is b₁ b₂ ξ_lin, for points spread evenly within each cell.
 
     The lattice is a piece of an infinite universe: its modes are a quadrature of the spectrum, denser
     towards k = 0, so its own mean fluctuates and it has no periodic images. The last axis is the line of
@@ -71,38 +74,48 @@ class LognormalFields:
         lags = np.ceil(_NONLINEAR_REACH_MPC * cells_per_mpc).astype(int)
         axes = [_Axis.spanning(*pair) for pair in zip(lags, longest, strict=True)]
         self._matter_correlation = _to_lags(self._lattice_power(axes), axes, lags)
-        self._filters: dict[float, tuple[FloatArray, float]] = {}
+        self._to_modes = [
+            axis.cosines(count).T * _lag_weights(count) for axis, count in zip(self._axes, lags, strict=True)
+        ]
 
     def noise(self, rng: np.random.Generator) -> FloatArray:
         """White noise in Fourier space: a cosine and a sine for each wavenumber of each axis."""
         shape = [size for axis in self._axes for size in (2, len(axis.wavenumber))]
         return rng.standard_normal(shape, dtype=np.float32)
 
-    def density(self, noise: FloatArray, bias: float) -> FloatArray:
-        """1 + δ = exp(g − σ²/2), where g is Gaussian with correlation ln(1 + b² ξ) (Coles & Jones 1991)."""
-        amplitude, variance = self._filter(bias)
-        modes = noise * amplitude[:, np.newaxis, :, np.newaxis, :]
-        gaussian = _transform(modes.reshape([waves.shape[1] for waves in self._waves]), self._waves)
-        gaussian -= np.float32(variance / 2)
-        return np.exp(gaussian, out=gaussian)
+    def densities(self, noise: FloatArray, biases: Iterable[float], pivot: float) -> Iterator[FloatArray]:
+        """1 + δ = exp(g − σ²/2) for each bias in turn, where g is Gaussian (Coles & Jones 1991)."""
+        for amplitude in self._filters(biases, pivot):
+            variance = _to_lags(amplitude**2, self._axes, (1, 1, 1)).item()
+            modes = noise * amplitude.astype(np.float32)[:, np.newaxis, :, np.newaxis, :]
+            gaussian = _transform(modes.reshape([waves.shape[1] for waves in self._waves]), self._waves)
+            del modes
+            gaussian -= np.float32(variance / 2)
+            yield np.exp(gaussian, out=gaussian)
 
-    def correlation(self, first_bias: float, second_bias: float, lags: Sequence[int]) -> FloatArray:
+    def correlation(self, biases: tuple[float, float], pivot: float, lags: Sequence[int]) -> FloatArray:
         """The ensemble's exact ⟨δ₁ δ₂⟩ between cells, at lags from 0 up to `lags` along each axis."""
-        cross_power = self._filter(first_bias)[0] * self._filter(second_bias)[0]
-        return np.expm1(_to_lags(cross_power, self._axes, lags))
+        first, second = self._filters(biases, pivot)
+        return np.expm1(_to_lags(first * second, self._axes, lags))
 
-    def _filter(self, bias: float) -> tuple[FloatArray, float]:
-        """The square root of the Gaussian field's spectrum, and the field's variance."""
-        if bias not in self._filters:
-            xi = np.maximum(bias**2 * self._matter_correlation, -0.5)
-            to_modes = [
-                axis.cosines(lags).T * _lag_weights(lags)
-                for axis, lags in zip(self._axes, xi.shape, strict=True)
-            ]
-            power = np.maximum(bias**2 * self._matter_power + _transform(np.log1p(xi) - xi, to_modes), 0)
-            variance = _to_lags(power, self._axes, (1, 1, 1)).item()
-            self._filters[bias] = np.sqrt(power).astype(np.float32), variance
-        return self._filters[bias]
+    def _filters(self, biases: Iterable[float], pivot: float) -> Iterator[FloatArray]:
+        """What turns the noise into each g, such that its field's correlation with a partner's is exact.
+
+        Fields of one noise cannot give b₁ b₂ ξ for every pair. With each as its own partner, all other pairs
+        are low, and a sample's ξ by up to 8%. With the pivot as partner, the errors go as
+        (b₁ − pivot)(b₂ − pivot), and cancel to first order in a sample whose mean bias is the pivot.
+        """
+        for bias in biases:
+            partner = pivot * (bias / pivot) ** _PARTNER_SHIFT
+            # The logarithm can take nearly all the power out of the shortest waves.
+            least = 0.1 * self._matter_power / (1 / partner**2 + self._matter_correlation[0, 0, 0])
+            partner_amplitude = np.sqrt(np.maximum(self._gaussian_power(partner**2), least))
+            yield np.maximum(self._gaussian_power(bias * partner), 0) / partner_amplitude
+
+    def _gaussian_power(self, bias_product: float) -> FloatArray:
+        """The transform of ln(1 + b₁ b₂ ξ)."""
+        xi = np.maximum(bias_product * self._matter_correlation, -0.5)
+        return bias_product * self._matter_power + _transform(np.log1p(xi) - xi, self._to_modes)
 
     def _lattice_power(self, axes: Sequence[_Axis]) -> FloatArray:
         """The cells' spectrum whose points come closest to P_lin, in least squares across the sky.

@@ -1,7 +1,6 @@
 """Mock surveys that realise the halo model with a linear two-halo term."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,10 +14,8 @@ from mpihod.mock.occupation import Ladder, nfw_offsets
 from mpihod.mock.tracer import Tracer
 from mpihod.model.halo_model import LOG_MASS_RANGE_MSUN
 from mpihod.survey.catalogue import Catalogue
+from mpihod.survey.randoms import Footprint
 from mpihod.survey.sphere import chord
-
-if TYPE_CHECKING:
-    from mpihod.survey.footprint import Footprint
 
 MAX_CELLS = 60_000_000
 MAX_GALAXIES = 8_000_000
@@ -67,7 +64,7 @@ class MockSurvey:
         self._concentration = haloes.concentration(self._log_mass)
 
     def draw(
-        self, tracer: Tracer, footprint: "Footprint", rng: np.random.Generator, z_error: float = 0.0
+        self, tracer: Tracer, footprint: Footprint, rng: np.random.Generator, z_error: float = 0.0
     ) -> Catalogue:
         """One realisation. `z` scatters by z_error (1 + z) about `extra["z_true"]`.
 
@@ -96,20 +93,26 @@ class MockSurvey:
             extra=extra,
         )
 
-    def bias_shares(self, galaxies_per_halo: FloatArray) -> dict[float, FloatArray]:
-        """For each field's bias, the share of the haloes of each mass that follow it.
+    def bias_mixture(self, tracer: Tracer) -> tuple[dict[float, float], float]:
+        """The fraction of the lowest threshold's galaxies that follows each bias, and the fields' pivot."""
+        ladder = Ladder.of(tracer, self._log_mass, self._haloes_per_cell)
+        shares, pivot = self._bias_shares(ladder)
+        galaxies = ladder.galaxies[0] * self._haloes_per_cell
+        return {bias: share @ galaxies / galaxies.sum() for bias, share in shares.items()}, pivot
 
-        `galaxies_per_halo` has shape (threshold, mass). No field is spent on the far tails of them all.
-        """
-        weight = np.cumsum(galaxies_per_halo * self._haloes_per_cell * self._bias, axis=1)
-        below = weight[weight[:, -1] > 0] / weight[weight[:, -1] > 0, -1:]
-        matters = (below > _NEGLIGIBLE_SHARE).any(axis=0) & (below < 1 - _NEGLIGIBLE_SHARE).any(axis=0)
-        bias = self._bias[
-            matters | np.roll(matters, 1) | (np.arange(len(matters)) == np.argmax(below[0] > 0.5))
-        ]
+    def _bias_shares(self, ladder: Ladder) -> tuple[dict[float, FloatArray], float]:
+        """For each field's bias, the share of the haloes of each mass that follow it; and the pivot."""
+        galaxies = ladder.galaxies * self._haloes_per_cell
+        galaxies = galaxies[galaxies.sum(axis=1) > 1e-6 * galaxies[0].sum()]
+        pivot = float(np.median(galaxies @ self._bias / galaxies.sum(axis=1)))
+        # No field is spent on the far tails of every threshold.
+        below = np.cumsum(galaxies * self._bias, axis=1) / (galaxies @ self._bias)[:, np.newaxis]
+        lightest = np.argmax(below > _NEGLIGIBLE_SHARE, axis=1).min()
+        heaviest = np.argmax(below > 1 - _NEGLIGIBLE_SHARE, axis=1).max()
+        bias = self._bias[lightest : heaviest + 1]
         first, last = np.searchsorted(_BIAS_NODES, [bias.min(), bias.max()]).clip(1, len(_BIAS_NODES) - 1)
         nodes = _BIAS_NODES[first - 1 : last + 1]
-        return {node: np.interp(self._bias, nodes, nodes == node) for node in nodes}
+        return {node: np.interp(self._bias, nodes, nodes == node) for node in nodes}, pivot
 
     def _objects(self, tracer: Tracer, rng: np.random.Generator) -> tuple[FloatArray, dict[str, FloatArray]]:
         """The positions and properties of the galaxies and interlopers in and around the cone."""
@@ -137,12 +140,13 @@ class MockSurvey:
 
     def _occupied_haloes(self, ladder: Ladder, rng: np.random.Generator) -> tuple[FloatArray, IntArray]:
         """The centres and mass cells of the haloes that hold a galaxy and can reach into the cone."""
-        noise = self.fields.noise(rng)
+        shares, pivot = self._bias_shares(ladder)
+        densities = self.fields.densities(self.fields.noise(rng), shares, pivot)
         per_lattice_cell = self._haloes_per_cell * ladder.occupied * np.prod(self.fields.cell)
         centres, mass_cells = [], []
-        for bias, share in self.bias_shares(ladder.galaxies).items():
+        for share, density in zip(shares.values(), densities, strict=True):
             by_mass = np.cumsum(per_lattice_cell * share)
-            by_cell = np.cumsum(self.fields.density(noise, bias), dtype=np.float64)
+            by_cell = np.cumsum(density, dtype=np.float64)
             count = rng.poisson(by_mass[-1] * by_cell[-1])
             cell = np.searchsorted(by_cell, np.sort(rng.random(count)) * by_cell[-1])
             del by_cell
@@ -163,7 +167,7 @@ _shared_survey = lru_cache(maxsize=8)(MockSurvey)
 
 
 def draw_catalogue(
-    tracer: Tracer, footprint: "Footprint", z_error: float, rng: np.random.Generator
+    tracer: Tracer, footprint: Footprint, z_error: float, rng: np.random.Generator
 ) -> Catalogue:
     """One mock survey. The set-up is kept for later calls with the same haloes, redshifts and bounds."""
     z_lo, z_hi = tracer.z_range

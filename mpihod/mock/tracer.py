@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from mpihod.arrays import FloatArray
-from mpihod.cosmology import HaloPopulation
+from mpihod.cosmology import Cosmology, HaloPopulation
 from mpihod.errors import InputError
 from mpihod.hod.base import Hod
 from mpihod.survey.nz import RedshiftDistribution
@@ -50,11 +50,13 @@ class Tracer:
         """The chance that a galaxy at true redshift z is in the sample: n(z) / (dV/dz), scaled."""
         if self.selection is None:
             return np.full(len(z), self.completeness)
-        cosmology = self.haloes.cosmology
         grid = np.linspace(max(self.z_range[0], 1e-3), self.z_range[1], 2001)
-        density = (
-            self.selection(grid) * cosmology.expansion_rate(grid) / cosmology.comoving_distance(grid) ** 2
-        )
+        density = self.selection(grid) / volume_element(self.haloes.cosmology, grid)
         if not density.any():
             raise InputError(f"The mock's n(z) is zero throughout its redshifts, {list(self.z_range)}.")
         return self.completeness * np.interp(z, grid, density / density.max())
+
+
+def volume_element(cosmology: Cosmology, z: FloatArray) -> FloatArray:
+    """dV/dz per steradian."""
+    return cosmology.hubble_distance * cosmology.comoving_distance(z) ** 2 / cosmology.expansion_rate(z)

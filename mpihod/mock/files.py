@@ -1,0 +1,70 @@
+"""A mock field on disk, in the forms that real data come in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+
+from mpihod.job.mock import MockKeys
+from mpihod.mock.field import Holes, draw_field
+from mpihod.mock.pdfs import grid_ends
+from mpihod.mock.slabs import HaloesAt
+from mpihod.survey.randoms import Footprint
+
+_CATALOGUE, _STAR_MASK = "catalogue.fits", "stars.reg"
+
+
+@dataclass(frozen=True)
+class MockFiles:
+    catalogue: Path
+    star_mask: Path | None
+    n_objects: int
+
+
+def write_mock_field(
+    keys: MockKeys,
+    haloes_at: HaloesAt,
+    footprint: Footprint,
+    z_error: float,
+    rng: np.random.Generator,
+    folder: Path,
+) -> MockFiles:
+    """Draw a field into `folder`. `footprint` is the field's own, without the mock's star mask."""
+    columns, holes = draw_field(keys, haloes_at, footprint, z_error, rng)
+    folder.mkdir(parents=True, exist_ok=True)
+    star_mask = folder / _STAR_MASK if keys.star_mask_fraction else None
+    if star_mask:
+        _write_whole(star_mask, lambda path: path.write_text(_ds9_regions(holes)))
+    table = Table(columns, units={"ra": "deg", "dec": "deg"}, copy=False)
+    _write_whole(folder / _CATALOGUE, lambda path: table.write(path, format="fits", overwrite=True))
+    return MockFiles(folder / _CATALOGUE, star_mask, len(table))
+
+
+def mock_field_keys(keys: MockKeys, folder: Path) -> dict[str, Any]:
+    """The keys of a field that read what `write_mock_field` writes. `veto` adds to the field's own."""
+    columns = {"id": "id", "ra": "ra", "dec": "dec"}
+    if keys.z:
+        columns["z"] = "z"
+    if keys.log_mstar_min is not None:
+        columns["log_mstar"] = "log_mstar"
+    field: dict[str, Any] = {"catalogue": str(folder / _CATALOGUE), "columns": columns}
+    if keys.pdfs:
+        field["pdfs"] = {"column": "pdf", "z_grid": list(grid_ends(keys))}
+    if keys.star_mask_fraction:
+        field["veto"] = [str(folder / _STAR_MASK)]
+    return field
+
+
+def _ds9_regions(holes: Holes) -> str:
+    circles = (f'circle({ra:.6f},{dec:.6f},{radius:.2f}")\n' for ra, dec, radius in zip(*holes, strict=True))
+    return "# Region file format: DS9\nfk5\n" + "".join(circles)
+
+
+def _write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    """An interrupted run leaves no half of a file for the next one to read."""
+    partial = path.with_name(path.name + ".partial")
+    write(partial)
+    partial.replace(path)
