@@ -20,7 +20,7 @@ from mpihod.hod.stellar_mass import invert, peaks, relation
 _LN10 = math.log(10)
 _PARAMETERS_H = 0.72  # halotools' parameters hold for this h, though its inputs have h = 1
 _PIVOT_MSUN_PER_H = 1e12 * _PARAMETERS_H
-_REACH_SIGMAS = 8.0  # further from a threshold, ⟨Nc⟩ is within 1e-15 of 0 or 1
+_REACH_SIGMAS = 7.0  # further from a threshold, ⟨Nc⟩ is within 2e-12 of 0 or 1
 
 # halotools' name for each parameter, its default at z = 0, and its change per unit of scale factor.
 _HALOTOOLS = {
@@ -95,11 +95,23 @@ class Leauthaud11(Hod):
                 raise InputError(f'"leauthaud11" has no meaning at {name} = {lowest:g}. Keep it {limit}.')
 
     def components(self, values: FloatArray) -> tuple[Any, Any]:
-        from mpihod.hod.leauthaud11_components import components_between
+        """halotools' own, at z = 0, where they apply no evolution to the parameters."""
+        from halotools.empirical_models import Leauthaud11Cens, Leauthaud11Sats
+
+        from mpihod.hod.adapters import between, invert_everywhere
 
         names = [name for name, _, _ in _HALOTOOLS.values()]
-        thresholds = self._thresholds + 2 * np.log10(self.haloes.cosmology.h)
-        return components_between(thresholds, dict(zip(names, values + self._to_halotools, strict=True)))
+        named = dict(zip(names, values + self._to_halotools, strict=True))
+        pairs = []
+        for threshold in self._thresholds + 2 * np.log10(self.haloes.cosmology.h):
+            centrals = Leauthaud11Cens(threshold=threshold, redshift=0.0)
+            invert_everywhere(centrals)
+            satellites = Leauthaud11Sats(threshold=threshold, redshift=0.0, cenocc_model=centrals)
+            for part in (centrals, satellites):
+                part.param_dict.update({name: named[name] for name in named.keys() & part.param_dict.keys()})
+            pairs.append((centrals, satellites))
+        centrals, satellites = pairs[0] if len(pairs) == 1 else map(between, *pairs)
+        return centrals, satellites
 
     def central_and_rate(self, values: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, FloatArray]:
         return self._in_sample(values, log_mass, 0.0)
@@ -150,7 +162,7 @@ class Leauthaud11(Hod):
 
     @property
     def _to_halotools(self) -> FloatArray:
-        """What to add to the parameters for h = 0.72. Halo masses scale as 1/h, and stellar masses as 1/h²."""
+        """What to add to the parameters for h = 0.72. Halo masses go as 1/h, stellar masses as 1/h²."""
         shift = np.zeros(len(_HALOTOOLS))
         shift[0] = np.log10(self.halotools_mass(np.zeros(1))[0] / _PARAMETERS_H)
         shift[1] = 2 * np.log10(self.haloes.cosmology.h / _PARAMETERS_H)

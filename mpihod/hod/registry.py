@@ -3,12 +3,27 @@
 from mpihod.cosmology import HaloPopulation
 from mpihod.errors import InputError, nearest_name
 from mpihod.hod.base import Hod
+from mpihod.hod.custom import ComponentHod
 from mpihod.hod.geach12 import Geach12
 from mpihod.hod.leauthaud11 import Leauthaud11
 from mpihod.hod.zheng07 import Zheng07
 from mpihod.job.hod import CustomHod
 
 BUILT_IN: dict[str, type[Hod]] = {"zheng07": Zheng07, "geach12": Geach12, "leauthaud11": Leauthaud11}
+
+# The import path of each model's components, less the ending "Cens" or "Sats".
+FROM_HALOTOOLS = {
+    "cacciato09": "halotools.empirical_models:Cacciato09",
+    "tinker13": "mpihod.hod.adapters:Tinker13All",
+    "zu_mandelbaum15": "halotools.empirical_models:ZuMandelbaum15",
+    "zu_mandelbaum16": "halotools.empirical_models:ZuMandelbaum15",  # it adds only colours
+}
+
+_NEED_MORE_THAN_MASS = {
+    "hearin15": "has assembly bias: its occupation depends on concentration as well as mass",
+    "behroozi10": "gives stellar masses to the subhaloes of a simulation",
+    "smhm_binary_sfr": "gives stellar masses and colours to the subhaloes of a simulation",
+}
 
 
 def make_hod(
@@ -17,6 +32,19 @@ def make_hod(
     log_mstar_min: float | None = None,
     log_mstar_max: float | None = None,
 ) -> Hod:
-    if choice not in BUILT_IN:
-        raise InputError(f"model.hod: there is no model {choice!r}. {nearest_name(str(choice), BUILT_IN)}")
-    return BUILT_IN[str(choice)](haloes, log_mstar_min, log_mstar_max)
+    if isinstance(choice, CustomHod):
+        return ComponentHod(haloes, log_mstar_min, log_mstar_max, keys=choice)
+    if choice in BUILT_IN:
+        return BUILT_IN[choice](haloes, log_mstar_min, log_mstar_max)
+    if choice in _NEED_MORE_THAN_MASS:
+        raise InputError(
+            f'model.hod: "{choice}" {_NEED_MORE_THAN_MASS[choice]}, but the halo model knows haloes by their '
+            'mass alone. "leauthaud11" is the nearest model that needs no more.'
+        )
+    if choice not in FROM_HALOTOOLS:
+        hint = nearest_name(choice, [*BUILT_IN, *FROM_HALOTOOLS])
+        raise InputError(f"model.hod: there is no model {choice!r}. {hint}")
+    if log_mstar_min is None:
+        raise InputError(f'model.hod: "{choice}" needs a threshold. Give every sample a log_mstar_min.')
+    keys = CustomHod(centrals=f"{FROM_HALOTOOLS[choice]}Cens", satellites=f"{FROM_HALOTOOLS[choice]}Sats")
+    return ComponentHod(haloes, log_mstar_min, log_mstar_max, keys=keys)

@@ -1,0 +1,236 @@
+"""Any pair of halotools components as an occupation model: halotools' own, or the user's."""
+
+import inspect
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from mpihod.arrays import FloatArray
+from mpihod.errors import InputError
+from mpihod.hod.base import Hod, Parameter
+from mpihod.hod.importing import import_class
+from mpihod.job.hod import CustomHod
+
+_CHECKED_LOG_MASS_MSUN = np.linspace(7.5, 16.5, 361)
+_ROUNDING = 1e-10
+_MASS_KEY = re.compile(r"halo_m(vir|\d+[bmc])(_host_halo)?")
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One component, built once, and the way from the job's masses to those that it expects."""
+
+    gal_type: str
+    name: str
+    component: Any
+    log_mass_as: CubicSpline  # from log10 of `Hod.halotools_mass`
+
+    def mean(self, named: Mapping[str, float], mass: FloatArray) -> FloatArray:
+        own = getattr(self.component, "param_dict", {})
+        own.update({name: named[name] for name in named.keys() & own.keys()})
+        own_mass = 10.0 ** self.log_mass_as(np.log10(mass))
+        try:
+            with np.errstate(all="ignore"):
+                mean = np.asarray(self.component.mean_occupation(prim_haloprop=own_mass.copy()), dtype=float)
+        except Exception as error:
+            raise self._fault(f"raised {error!r}", named, "It must work from prim_haloprop alone.") from error
+        if mean.shape != mass.shape:
+            raise self._fault(
+                f"returned shape {mean.shape}", named, "It must return one number for each mass."
+            )
+        most = 1.0 if self.gal_type == "centrals" else np.inf
+        possible = np.isfinite(mean) & (mean >= -_ROUNDING) & (mean <= most + _ROUNDING)
+        if not possible.all():
+            first = np.argmin(possible)
+            value = mean[first]
+            what = "a negative occupation" if value < 0 else "more than one central"
+            what = what if np.isfinite(value) else "an occupation that is NaN or infinite"
+            raise self._fault(
+                f"returned {what} ({value:.6g}) at prim_haloprop = {own_mass[first]:.3g}",
+                named,
+                "Mend the component, or narrow [priors] to keep clear of these values.",
+            )
+        return np.clip(mean, 0, most)
+
+    def _fault(self, what: str, named: Mapping[str, float], remedy: str) -> InputError:
+        own = getattr(self.component, "param_dict", {})
+        values = ", ".join(f"{name} = {value:.6g}" for name, value in named.items() if name in own)
+        return InputError(
+            f"model.hod: mean_occupation of {self.name} {what}, with {values or 'no parameters'}. {remedy}"
+        )
+
+
+@dataclass(frozen=True)
+class ComponentHod(Hod):
+    """Its parameters are the components' `param_dict`, in the components' own units."""
+
+    keys: CustomHod = field(kw_only=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Few components pickle, so a copy builds its own."""
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(
+            Parameter(name, r"\mathrm{" + r"\_".join(re.findall("[A-Za-z0-9]+", name)) + "}", default)
+            for name, default in self._defaults.items()
+        )
+
+    @property
+    def satellites_need_central(self) -> bool:
+        return self.keys.satellites_need_central
+
+    @cached_property
+    def shares_parameters(self) -> bool:
+        """Whether the same parameters give another occupation at another threshold."""
+        if self.log_mstar_min is None:
+            return False
+        here, higher = (
+            [part.mean(self._defaults, self._checked_mass) for part in parts]
+            for parts in (self._lower, self._build(self.log_mstar_min + 0.1))
+        )
+        return not np.array_equal(here, higher)
+
+    def check(self, values: FloatArray) -> None:
+        for row in np.atleast_2d(values):
+            for component in self.components(row):
+                component.mean_occupation(prim_haloprop=self._checked_mass)
+
+    def components(self, values: FloatArray) -> tuple[Any, Any]:
+        """Components that take the job's masses, keep their own `values` and refuse impossible results."""
+        from mpihod.hod.adapters import FunctionComponent, between
+
+        named = dict(zip(self._defaults, map(float, values), strict=True))
+        lower, upper = (
+            [FunctionComponent(part.gal_type, partial(part.mean, named)) for part in parts]
+            for parts in (self._lower, self._upper)
+        )
+        centrals, satellites = map(between, lower, upper) if upper else lower
+        return centrals, satellites
+
+    @cached_property
+    def _checked_mass(self) -> FloatArray:
+        return 10.0**_CHECKED_LOG_MASS_MSUN * self.haloes.cosmology.h
+
+    @cached_property
+    def _defaults(self) -> dict[str, float]:
+        """A name that both components have is one parameter, and starts from the centrals' value."""
+        defaults: dict[str, float] = {}
+        for part in self._lower:
+            for name, value in getattr(part.component, "param_dict", {}).items():
+                if isinstance(value, Real) and not isinstance(value, bool):
+                    defaults.setdefault(name, float(value))
+        return defaults
+
+    @cached_property
+    def _lower(self) -> tuple[_Part, ...]:
+        return self._build(self.log_mstar_min)
+
+    @cached_property
+    def _upper(self) -> tuple[_Part, ...]:
+        """Components that take no notice of the threshold describe a bin as they stand."""
+        if self.log_mstar_max is None or not self.shares_parameters:
+            return ()
+        if self.satellites_need_central:
+            raise InputError(
+                "model.hod: the satellites in a bin of stellar mass need no central in that bin. "
+                "Leave out satellites_need_central, or fit thresholds."
+            )
+        return self._build(self.log_mstar_max)
+
+    def _build(self, log_mstar: float | None) -> tuple[_Part, ...]:
+        from mpihod.hod.adapters import invert_everywhere
+
+        keys = self.keys
+        offered: dict[str, Any] = {"redshift": self.haloes.z}
+        if log_mstar is not None:
+            h = self.haloes.cosmology.h if keys.mass_unit == "Msun/h" else 1.0
+            offered["threshold"] = log_mstar + 2 * float(np.log10(h))
+        offered |= keys.options
+        make_centrals = import_class(keys.centrals, keys.centrals_file)
+        make_satellites = import_class(keys.satellites, keys.satellites_file)
+        centrals = _construct(keys.centrals, make_centrals, offered)
+        # Left to itself, Leauthaud11Sats builds centrals of its own, at z = 0.
+        offered["cenocc_model"] = centrals
+        satellites = _construct(keys.satellites, make_satellites, offered)
+        for option in keys.options:
+            if not (_takes(make_centrals, option) or _takes(make_satellites, option)):
+                raise InputError(
+                    f"model.hod.options: neither component takes {option!r}. Check its spelling."
+                )
+        inner: Any = getattr(satellites, "central_occupation_model", None)
+        if hasattr(inner, "redshift"):
+            inner.redshift = offered["redshift"]
+        for component in (centrals, satellites, inner):
+            invert_everywhere(component)
+        if keys.satellites_need_central and getattr(satellites, "modulate_with_cenocc", False):
+            raise InputError(
+                f"model.hod: {keys.satellites} already multiplies by the mean number of centrals, and "
+                "satellites_need_central would do so again. Leave that key out, or set "
+                "options = { modulate_with_cenocc = false }."
+            )
+        return (
+            _Part("centrals", keys.centrals, centrals, self._conversion(keys.centrals, centrals)),
+            _Part("satellites", keys.satellites, satellites, self._conversion(keys.satellites, satellites)),
+        )
+
+    def _conversion(self, name: str, component: Any) -> CubicSpline:
+        cosmology, in_job = self.haloes.cosmology, self.haloes.ingredients.mass_definition
+        definition = self.keys.mass_definition or _stated_definition(name, component) or in_job
+        log_mass = cosmology.log_mass_from_msun(0) + np.linspace(7, 17, 41)
+        own = log_mass if definition == in_job else self.haloes.log_mass_as(log_mass, definition)
+        h = cosmology.h if self.keys.mass_unit == "Msun/h" else 1.0
+        return CubicSpline(np.log10(self.halotools_mass(log_mass)), own + np.log10(h / cosmology.h_factor))
+
+
+def _stated_definition(name: str, component: Any) -> str | None:
+    key = getattr(component, "prim_haloprop_key", None)
+    if key is None:
+        return None
+    if not (match := _MASS_KEY.fullmatch(str(key))):
+        raise InputError(
+            f"model.hod: {name} depends on {key!r}, but the halo model knows only overdensity masses "
+            'like "halo_m200c". If it is such a mass, say which, as in mass_definition = "200c".'
+        )
+    return match[1].replace("b", "m")
+
+
+def _takes(factory: Any, keyword: str) -> bool:
+    taken = inspect.signature(factory).parameters
+    return keyword in taken or any(one.kind is one.VAR_KEYWORD for one in taken.values())
+
+
+def _construct(name: str, factory: Any, offered: Mapping[str, Any]) -> Any:
+    """Build a component from those of the offered keywords that it takes, and see that it can be modelled."""
+    try:
+        arguments = {key: value for key, value in offered.items() if _takes(factory, key)}
+        with warnings.catch_warnings():
+            # halotools warns of an unused cenocc_model, and of thresholds that have no published values.
+            warnings.filterwarnings("ignore", module="halotools")
+            component = factory(**arguments)
+    except Exception as error:
+        raise InputError(
+            f"model.hod: building {name} raised {error!r}. It was offered {', '.join(offered)}. "
+            "Give other keywords in `options`, and a threshold as the sample's log_mstar_min."
+        ) from error
+    if not callable(getattr(component, "mean_occupation", None)):
+        raise InputError(f"model.hod: {name} has no mean_occupation method. Name an occupation component.")
+    if hasattr(component, "sec_haloprop_key"):
+        raise InputError(
+            f"model.hod: {name} has assembly bias: it depends on {component.sec_haloprop_key!r} too, but the "
+            "halo model knows haloes by their mass alone. Name the component that it decorates."
+        )
+    if getattr(component, "_second_moment", "poisson") != "poisson":
+        raise InputError(
+            f"model.hod: {name} draws {component._second_moment} numbers, but the halo model counts pairs of "
+            "Poisson satellites. Name a Poisson component."
+        )
+    return component
