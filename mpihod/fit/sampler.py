@@ -1,0 +1,183 @@
+"""Run walkers from the best fit until they have converged."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from mpihod.arrays import FloatArray, random_stream
+from mpihod.fit.diagnostics import effective_sample_size, split_r_hat
+from mpihod.fit.likelihood import Likelihood
+from mpihod.fit.optimise import optimise, starting_cloud
+from mpihod.fit.slice_steps import take_steps
+from mpihod.fit.transport import Transport, learn_transport
+from mpihod.job.model import SamplerKeys
+
+_BURN_IN_SWEEPS = (6, 10, 20)  # the map is learnt afresh after each; a sweep is a step for each parameter
+_FIRST_CHECK_SWEEPS, _RETHINK_SWEEPS = 40, 100
+_RUN_STEPS = 50
+
+
+class Crew(Protocol):
+    """The ranks that work on one fit. Each holds the likelihood."""
+
+    @property
+    def size(self) -> int: ...
+
+    def map(self, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
+        """`function(likelihood, item)` for each item."""
+
+
+@dataclass(frozen=True)
+class Alone:
+    likelihood: Any
+    size: int = 1
+
+    def map(self, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
+        return [function(self.likelihood, item) for item in items]
+
+
+@dataclass(frozen=True)
+class Chain:
+    """All of a sampler's state. Random numbers follow from the step, so none need be kept."""
+
+    optimum: FloatArray
+    walkers: FloatArray  # (ensemble, walker, parameter)
+    transport: Transport
+    positions: FloatArray  # (step, walker of any ensemble, parameter), since the map last changed
+    log_posterior: FloatArray
+    stage: int = 0
+    steps: int = 0  # burn-in included
+    next_check: int = 0
+    likelihood_calls: int = 0
+    ess: float = 0.0
+    r_hat: float = np.inf
+    converged: bool = False
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class _Run:
+    transport: Transport
+    start: FloatArray
+    steps: range
+    rng: np.random.Generator
+
+
+def sample(
+    likelihood: Likelihood,
+    keys: SamplerKeys,
+    seed: int,
+    name: str,
+    *,
+    resume: Chain | None = None,
+    crew: Crew | None = None,
+) -> Iterator[Chain]:
+    """Yield the state after every few steps. The last one is `finished`, and any can be resumed from."""
+    crew = crew or Alone(likelihood)
+    wants_pool = likelihood.is_slow and crew.size > keys.ensembles if keys.pool == "auto" else keys.pool
+    chain = resume or _start(likelihood, keys, random_stream(seed, name, "start"))
+    yield chain
+    while not chain.finished:
+        steps = range(chain.steps, chain.steps + min(_RUN_STEPS, chain.next_check - len(chain.positions)))
+        runs = [
+            _Run(chain.transport, start, steps, random_stream(seed, name, ensemble, steps.start))
+            for ensemble, start in enumerate(chain.walkers)
+        ]
+        if wants_pool and crew.size > 1:
+            results = [take_steps(partial(_pooled, crew), r.transport, r.start, r.steps, r.rng) for r in runs]
+        else:
+            results = crew.map(_run, runs)
+        positions, log_posterior, calls = zip(*results, strict=True)
+        chain = replace(
+            chain,
+            walkers=np.array([run[-1] for run in positions]),
+            positions=np.concatenate([chain.positions, np.hstack(positions)]),
+            log_posterior=np.concatenate([chain.log_posterior, np.hstack(log_posterior)]),
+            steps=steps.stop,
+            likelihood_calls=chain.likelihood_calls + sum(calls),
+        )
+        if len(chain.positions) == chain.next_check:
+            chain = _review(chain, likelihood, keys, random_stream(seed, name, "review", chain.steps))
+        yield chain
+
+
+def _run(likelihood: Likelihood, run: _Run) -> tuple[FloatArray, FloatArray, int]:
+    return take_steps(likelihood.log_posterior, run.transport, run.start, run.steps, run.rng)
+
+
+def _pooled(crew: Crew, batch: FloatArray) -> FloatArray:
+    """zeus ignores a pool when it is vectorised, and would send it single points. So split the batch."""
+    return np.concatenate(
+        crew.map(Likelihood.log_posterior, np.array_split(batch, min(crew.size, len(batch))))
+    )
+
+
+def _stage_steps(stage: int, parameters: int, keys: SamplerKeys, steps_taken: int) -> int:
+    if stage < len(_BURN_IN_SWEEPS):
+        return max(1, min(_BURN_IN_SWEEPS[stage] * max(parameters, 4), keys.max_steps // 6))
+    return min(_FIRST_CHECK_SWEEPS * parameters, keys.max_steps - steps_taken)
+
+
+def _start(likelihood: Likelihood, keys: SamplerKeys, rng: np.random.Generator) -> Chain:
+    prior = likelihood.prior
+    parameters = len(prior.free)
+    walkers = keys.walkers or max(48, 2 * parameters)
+    everyone = keys.ensembles * walkers
+    optimum = optimise(likelihood, rng)
+    cloud = starting_cloud(likelihood, optimum, max(everyone, 8 * parameters), rng)
+    return Chain(
+        optimum=optimum,
+        walkers=cloud[:everyone].reshape(keys.ensembles, walkers, parameters),
+        transport=learn_transport(cloud, prior.upper - prior.lower, independent=1),
+        positions=np.zeros((0, everyone, parameters)),
+        log_posterior=np.zeros((0, everyone)),
+        next_check=_stage_steps(0, parameters, keys, 0),
+    )
+
+
+def _review(chain: Chain, likelihood: Likelihood, keys: SamplerKeys, rng: np.random.Generator) -> Chain:
+    """Stop, carry on, or learn a better map from the steps so far and count those as burn-in."""
+    length, _, parameters = chain.positions.shape
+    if chain.stage < len(_BURN_IN_SWEEPS):
+        return _next_stage(chain, likelihood, keys, rng)
+    ess, r_hat = (
+        float(effective_sample_size(chain.positions).min()),
+        float(split_r_hat(chain.positions).max()),
+    )
+    converged = ess >= keys.min_ess and r_hat < keys.max_r_hat
+    chain = replace(chain, ess=ess, r_hat=r_hat, converged=converged)
+    if converged or chain.steps >= keys.max_steps:
+        return replace(chain, finished=True)
+    to_mix = (r_hat**2 - 1) / (keys.max_r_hat**2 - 1)  # both fall as one over the length
+    has_had_its_chance = length >= _RETHINK_SWEEPS * parameters * 2 ** (chain.stage - len(_BURN_IN_SWEEPS))
+    if to_mix > 2.5 and has_had_its_chance and chain.steps < keys.max_steps / 3:
+        return _next_stage(chain, likelihood, keys, rng)
+    more = int(length * np.clip(1.05 * max(to_mix, keys.min_ess / ess) - 1, 0.1, 0.6)) + 1
+    return replace(chain, next_check=length + min(more, keys.max_steps - chain.steps))
+
+
+def _next_stage(chain: Chain, likelihood: Likelihood, keys: SamplerKeys, rng: np.random.Generator) -> Chain:
+    length, everyone, parameters = chain.positions.shape
+    settled = chain.positions[length // 4 :]
+    # A walker that has stayed far below the others is stuck where the posterior has no weight.
+    typical = chain.log_posterior[length // 4 :].mean(axis=0)
+    free = np.flatnonzero(typical > np.median(typical) - 10 - np.sqrt(2 * parameters))
+    walkers = settled[-1, rng.choice(free, everyone)]
+    walkers[free] = settled[-1, free]
+    independent = len(free) * (1 + len(settled) / (3 * parameters))
+    width = likelihood.prior.upper - likelihood.prior.lower
+    enough = settled[:, free, 0].size > 8 * parameters
+    return replace(
+        chain,
+        walkers=walkers.reshape(chain.walkers.shape),
+        transport=learn_transport(settled[:, free].reshape(-1, parameters), width, independent)
+        if enough
+        else chain.transport,
+        positions=chain.positions[:0],
+        log_posterior=chain.log_posterior[:0],
+        stage=chain.stage + 1,
+        next_check=_stage_steps(chain.stage + 1, parameters, keys, chain.steps),
+    )

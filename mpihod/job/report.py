@@ -1,0 +1,7 @@
+"""The job's `[report]` table."""
+
+from mpihod.job.base import Section
+
+
+class ReportKeys(Section):
+    pass

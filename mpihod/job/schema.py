@@ -1,0 +1,110 @@
+"""A whole job, and the checks that span its tables."""
+
+from collections import Counter
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from mpihod.job.base import Section
+from mpihod.job.limits import MAX_FIELDS, MAX_SAMPLES
+from mpihod.job.mock import MockKeys
+from mpihod.job.model import (
+    CosmologyKeys,
+    ModelKeys,
+    PowerLawKeys,
+    PredictKeys,
+    PriorSetting,
+    SamplerKeys,
+    Units,
+)
+from mpihod.job.report import ReportKeys
+from mpihod.job.samples import ClusteringKeys, FieldKeys, MeasurementKeys, Sample, SampleKeys
+from mpihod.job.simulation import HaloCatalogueKeys
+
+
+class Job(Section):
+    units: Units
+    seed: int = 0
+    cosmology: CosmologyKeys
+    fields: Annotated[tuple[FieldKeys, ...], Field(max_length=MAX_FIELDS)] = ()
+    samples: Annotated[tuple[SampleKeys, ...], Field(max_length=MAX_SAMPLES)] = ()
+    measurements: Annotated[tuple[MeasurementKeys, ...], Field(max_length=MAX_SAMPLES)] = ()
+    clustering: ClusteringKeys = ClusteringKeys()
+    model: ModelKeys = ModelKeys()
+    power_law: PowerLawKeys = PowerLawKeys()
+    priors: dict[str, PriorSetting] = {}
+    sampler: SamplerKeys = SamplerKeys()
+    report: ReportKeys = ReportKeys()
+    halo_catalogue: HaloCatalogueKeys | None = None
+    mock: MockKeys | None = None
+    predict: PredictKeys | None = None
+
+    @property
+    def catalogue_samples(self) -> list[Sample]:
+        return [
+            Sample(_sample_name(keys, group, lo, hi), group, keys.z, lo, hi, keys)
+            for group, keys in enumerate(self.samples)
+            for lo, hi in keys.mass_ranges
+        ]
+
+    @property
+    def all_samples(self) -> list[Sample]:
+        """The rows of the summary: samples from the catalogues, then published measurements."""
+        published = enumerate(self.measurements, start=len(self.samples))
+        return self.catalogue_samples + [
+            Sample(keys.name, group, None, keys.log_mstar_min, None, keys) for group, keys in published
+        ]
+
+    @model_validator(mode="after")
+    def _samples_are_distinct_and_few(self) -> Self:
+        count = sum(len(keys.mass_ranges) for keys in self.samples) + len(self.measurements)
+        if count > MAX_SAMPLES:
+            raise ValueError(f"the job has {count:,} samples, and the limit is {MAX_SAMPLES:,}. Split it.")
+        for kind, named in (("samples", self.all_samples), ("fields", self.fields)):
+            for name, uses in Counter(one.name for one in named).items():
+                if uses > 1:
+                    raise ValueError(
+                        f"two {kind} are called {name!r}. Remove one, or give each its own `name`."
+                    )
+        return self
+
+    @model_validator(mode="after")
+    def _fields_serve_the_samples(self) -> Self:
+        if self.samples and not self.fields:
+            raise ValueError("[[samples]] need a [[fields]] table to take their galaxies from.")
+        needs_z = any(keys.z for keys in self.samples)
+        needs_mass = any(keys.log_mstar_min or keys.log_mstar_bins for keys in self.samples)
+        for field in self.fields:
+            where = f"field {field.name!r}"
+            if field.catalogue is None and self.mock is None:
+                raise ValueError(
+                    f"{where} has no `catalogue`, and there is no [mock] table to draw one from."
+                )
+            if needs_z and field.z_error is None and field.columns.z_error is None and field.pdfs is None:
+                raise ValueError(
+                    f"{where} must state its redshift errors: z_error = sigma_z / (1 + z), which is 0 for "
+                    "spectroscopy, or columns.z_error, or pdfs."
+                )
+            if field.catalogue and needs_z and field.columns.z is None and field.pdfs is None:
+                raise ValueError(f"{where} needs columns.z, because a sample has a redshift bin.")
+            if field.catalogue and needs_mass and field.columns.log_mstar is None:
+                raise ValueError(
+                    f"{where} needs columns.log_mstar, because a sample has a stellar-mass limit."
+                )
+        if self.samples and self.clustering.patches < len(self.fields):
+            raise ValueError("clustering.patches must be at least the number of fields.")
+        if self.model.joint and self.clustering.errors == "poisson":
+            raise ValueError(
+                'a joint fit needs realisations, which clustering.errors = "poisson" does not make.'
+            )
+        return self
+
+
+def _sample_name(
+    keys: SampleKeys, group: int, log_mstar_min: float | None, log_mstar_max: float | None
+) -> str:
+    if keys.name and len(keys.mass_ranges) == 1:
+        return keys.name
+    stem = keys.name or (f"z{keys.z[0]:g}-{keys.z[1]:g}" if keys.z else f"sample{group + 1}")
+    masses = "-".join(f"{mass:g}" for mass in (log_mstar_min, log_mstar_max) if mass is not None)
+    return f"{stem}_m{masses}" if masses else stem

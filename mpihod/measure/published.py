@@ -1,0 +1,105 @@
+"""A published w(θ), in place of a catalogue."""
+
+import numpy as np
+
+from mpihod.arrays import FloatArray, spline_weights
+from mpihod.errors import InputError
+from mpihod.job.samples import MeasurementKeys
+from mpihod.measure.measurement import Measurement
+from mpihod.measure.window import Window, bin_weights, window_nodes_deg
+from mpihod.survey.nz import read_nz
+from mpihod.survey.tables import read_matrix, read_numbers
+
+
+def read_measurement(keys: MeasurementKeys) -> Measurement:
+    """Without bin edges it is modelled at its points, and without `rr` with no integral constraint."""
+    errors = ("w_err",)
+    table = read_numbers(
+        keys.wtheta,
+        ("theta_deg", "w", *(() if keys.covariance else errors)),
+        optional=(*(errors if keys.covariance else ()), "theta_lo_deg", "theta_hi_deg"),
+    )
+    theta_deg = table["theta_deg"]
+    lo_deg, hi_deg = table.get("theta_lo_deg", theta_deg), table.get("theta_hi_deg", theta_deg)
+    _refuse_rows(
+        keys, (lo_deg < 1e-5) | (hi_deg > 90), "has an angle outside 1e-5 to 90. Angles are in degrees"
+    )
+    _refuse_rows(keys, (lo_deg > theta_deg) | (hi_deg < theta_deg), "has a theta_deg outside its own bin")
+    repeated = np.ones(len(theta_deg), dtype=bool)
+    repeated[np.unique(theta_deg, return_index=True)[1]] = False
+    _refuse_rows(keys, repeated, "repeats an angle. Give each sample its own file")
+    nz = read_nz(keys.nz)
+    if keys.z and not nz.z[0] <= keys.z <= nz.z[-1]:
+        raise InputError(
+            f"Measurement {keys.name!r}: z = {keys.z} is outside its nz, whose median is {nz.median:.3g}."
+        )
+    measurement = Measurement(
+        name=keys.name,
+        theta_deg=theta_deg,
+        theta_lo_deg=lo_deg,
+        theta_hi_deg=hi_deg,
+        w=table["w"],
+        covariance=_covariance(keys, table),
+        window=_window(keys, theta_deg, lo_deg, hi_deg),
+        nz=nz,
+        z=keys.z or nz.median,
+        n_g=keys.n_g,
+        n_g_err=keys.n_g_err,
+    )
+    if keys.rr:
+        return measurement
+    return measurement.flagged(
+        "no rr", "With no rr table, w is taken as already free of the integral constraint."
+    )
+
+
+def _refuse_rows(keys: MeasurementKeys, wrong: np.ndarray, fault: str) -> None:
+    if wrong.any():
+        raise InputError(f"{keys.wtheta}: data row {np.argmax(wrong) + 1} {fault}.")
+
+
+def _covariance(keys: MeasurementKeys, table: dict[str, FloatArray]) -> FloatArray:
+    if not keys.covariance:
+        _refuse_rows(keys, table["w_err"] <= 0, "has a w_err that is not above zero. Mend or remove the row")
+        return np.diag(table["w_err"] ** 2)
+    matrix, points = read_matrix(keys.covariance), len(table["w"])
+    if matrix.shape != (points, points):
+        raise InputError(f"{keys.covariance} has shape {matrix.shape}, but {keys.wtheta} has {points} rows.")
+    scale = np.sqrt(np.abs(np.outer(np.diag(matrix), np.diag(matrix))))
+    symmetric = (matrix + matrix.T) / 2
+    if not scale.all() or np.abs((matrix - symmetric) / scale).max() > 1e-3:
+        raise InputError(f"{keys.covariance} must be symmetric, with no zero on its diagonal.")
+    if np.linalg.eigvalsh(symmetric / scale)[0] < 1e-10:
+        raise InputError(
+            f"{keys.covariance} is singular or not positive definite. Fit fewer angles, or leave out "
+            "`covariance` to use w_err."
+        )
+    if "w_err" in table and not np.allclose(np.sqrt(np.diag(matrix)), table["w_err"], rtol=0.5):
+        raise InputError(
+            f"The diagonal of {keys.covariance} is not the square of w_err in {keys.wtheta}. Give the "
+            "covariance, not the correlation matrix or the inverse."
+        )
+    return symmetric
+
+
+def _window(keys: MeasurementKeys, theta_deg: FloatArray, lo_deg: FloatArray, hi_deg: FloatArray) -> Window:
+    pair_theta_deg, pairs = theta_deg, np.zeros(len(theta_deg))
+    if keys.rr:
+        pair_theta_deg, pairs = read_numbers(keys.rr, ("theta_deg", "rr")).values()
+        if pairs.min() < 0 or not pairs.any() or not 0 < pair_theta_deg.min() <= pair_theta_deg.max() <= 180:
+            raise InputError(
+                f"{keys.rr} needs angles in degrees above zero, and counts that are not negative."
+            )
+        if pairs[np.argmax(pair_theta_deg)] > 0.9 * pairs.max():
+            raise InputError(
+                f"{keys.rr} stops at {pair_theta_deg.max():.3g}°, where the counts still rise. The integral "
+                "constraint needs the random pairs at all separations in the field."
+            )
+        pairs = pairs / pairs.sum()
+    nodes_deg = window_nodes_deg(lo_deg.min(), hi_deg.max(), pair_theta_deg.max())
+    average = spline_weights(np.log(nodes_deg), np.log(theta_deg))
+    for row in np.flatnonzero(hi_deg > lo_deg):
+        in_bin = bin_weights(nodes_deg, np.array([lo_deg[row], hi_deg[row]]), None)[0]
+        average[row] = in_bin / in_bin.sum()
+    constraint = pairs @ spline_weights(np.log(nodes_deg), np.log(pair_theta_deg))
+    return Window(nodes_deg, average[np.newaxis], constraint[np.newaxis])

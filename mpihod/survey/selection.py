@@ -1,0 +1,91 @@
+"""Which of a catalogue's objects are galaxies to measure, and down to what mass they are complete."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpihod.arrays import BoolArray, FloatArray
+from mpihod.job.base import Column
+from mpihod.job.samples import Cut, FieldKeys, Sample, SampleKeys, StarColumns
+from mpihod.survey.catalogue import Catalogue
+from mpihod.survey.footprint import Footprint
+
+_STAR_MARGIN_MAG = 0.12
+_COMPLETE_PERCENT = 90
+_GALAXIES_PER_STEP, _MAX_STEPS = 100, 40
+
+
+def stellar_locus(g_minus_i: FloatArray) -> FloatArray:
+    """J − Ks of stars (Hatfield et al. 2016, eq. 1, whose middle branch misprints −0.88 as −0.58)."""
+    middle = -0.88 + 0.82 * g_minus_i - 0.21 * g_minus_i**2
+    return np.select([g_minus_i < 0.4, g_minus_i > 1.9], [-0.58, -0.08], middle)
+
+
+def is_star(catalogue: Catalogue, bands: StarColumns) -> BoolArray:
+    """Hatfield et al. 2016, eq. 2."""
+    g, i, j, ks = (catalogue.extra[str(column)] for column in (bands.g, bands.i, bands.j, bands.ks))
+    return j - ks < _STAR_MARGIN_MAG + stellar_locus(g - i)
+
+
+def passes(catalogue: Catalogue, cut: Cut) -> BoolArray:
+    return within(catalogue.extra[str(cut.column)], cut.min, cut.max)
+
+
+def within(values: FloatArray, lo: float | None, hi: float | None) -> BoolArray:
+    return (values >= (-np.inf if lo is None else lo)) & (values < (np.inf if hi is None else hi))
+
+
+def columns_to_cut_on(keys: FieldKeys, samples: Iterable[Sample]) -> list[Column]:
+    cuts = [
+        *keys.cuts,
+        *(cut for one in samples if isinstance(one.keys, SampleKeys) for cut in one.keys.cuts),
+    ]
+    columns = [cut.column for cut in cuts]
+    if keys.magnitude_limit:
+        columns.append(keys.magnitude_limit.column)
+    if keys.remove_stars:
+        columns += [column for _, column in keys.remove_stars]
+    return list(dict.fromkeys(columns))
+
+
+def select(catalogue: Catalogue, keys: FieldKeys, footprint: Footprint) -> Catalogue:
+    """Apply the field's cuts in turn. The result's `removed` says how many objects each one took."""
+    catalogue = catalogue.subset(
+        footprint.contains(catalogue.ra_deg, catalogue.dec_deg), "outside the footprint"
+    )
+    if not catalogue.weight.all():
+        catalogue = catalogue.subset(catalogue.weight > 0, "zero weight")
+    limit = keys.magnitude_limit
+    for cut in (*([Cut(column=limit.column, max=limit.limit)] if limit else []), *keys.cuts):
+        below = [] if cut.min is None else [f"{cut.column} < {cut.min:g}"]
+        above = [] if cut.max is None else [f"{cut.column} ≥ {cut.max:g}"]
+        catalogue = catalogue.subset(passes(catalogue, cut), " or ".join(below + above))
+    if keys.remove_stars:
+        catalogue = catalogue.subset(~is_star(catalogue, keys.remove_stars), "on the stellar locus")
+    return catalogue
+
+
+@dataclass(frozen=True)
+class MassLimit:
+    """The stellar mass above which 90% of the galaxies would pass the magnitude limit, against redshift."""
+
+    z: FloatArray
+    log_mstar: FloatArray
+
+    def at(self, z: float) -> float:
+        return float(np.interp(z, self.z, self.log_mstar))
+
+
+def limiting_masses(log_mstar: FloatArray, magnitude: FloatArray, magnitude_limit: float) -> FloatArray:
+    """The mass that each galaxy would have if it were dimmed to the limit."""
+    return log_mstar + 0.4 * (magnitude - magnitude_limit)
+
+
+def mass_limit(z: FloatArray, log_mstar_limiting: FloatArray) -> MassLimit:
+    """The 90th percentile of the limiting masses, in redshift steps of equal numbers."""
+    steps = np.array_split(np.argsort(z), np.clip(len(z) // _GALAXIES_PER_STEP, 1, _MAX_STEPS))
+    return MassLimit(
+        np.array([np.median(z[step]) for step in steps]),
+        np.array([np.percentile(log_mstar_limiting[step], _COMPLETE_PERCENT) for step in steps]),
+    )
