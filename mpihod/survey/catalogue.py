@@ -1,7 +1,7 @@
 """A field's galaxies: read, joined by ID, and cleared of missing values and repeated rows."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
@@ -79,8 +79,13 @@ class _File:
     matched: BoolArray
 
 
-def read_catalogue(keys: CatalogueKeys, extra_columns: Sequence[Column] = ()) -> Catalogue:
-    """The galaxies that have a value in every column that the job uses."""
+def read_catalogue(
+    keys: CatalogueKeys, extra_columns: Sequence[Column] = (), *, may_be_missing: Collection[Column] = ()
+) -> Catalogue:
+    """The galaxies that have a value in every column that the job uses.
+
+    Those of `extra_columns` that are also in `may_be_missing` cost no rows, and hold NaN for no value.
+    """
     if keys.catalogue is None:
         raise InputError("The field has no `catalogue`. Give the path of its table of galaxies.")
     roles = {role: column for role, column in keys.columns if column is not None}
@@ -109,7 +114,8 @@ def read_catalogue(keys: CatalogueKeys, extra_columns: Sequence[Column] = ()) ->
     catalogue = Catalogue(ra_deg, dec_deg, ids=ids, extra=extra, **measured)
 
     unusable = [(f"not in {file.path.name}", ~file.matched) for file in files[1:]]
-    needed = [("position", ra_deg + dec_deg), *measured.items(), *extra.items()]
+    needed = [("position", ra_deg + dec_deg), *measured.items()]
+    needed += [(str(column), extra[str(column)]) for column in extra_columns if column not in may_be_missing]
     unusable += [(f"missing {name}", np.isnan(numbers)) for name, numbers in needed]
     for reason, flagged in unusable:
         catalogue = _leave_out(keys.catalogue, catalogue, flagged[catalogue.rows], reason)

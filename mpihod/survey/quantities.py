@@ -11,6 +11,7 @@ from mpihod.errors import InputError
 from mpihod.survey.values import as_floats, cell_fault, equals_any, is_absent, is_nines
 
 _MAX_REDSHIFT = 30
+_MAX_MEDIAN_REDSHIFT = 12
 MAX_LOG_MSTAR = 20
 _MIN_MEDIAN_LOG_MSTAR = 5
 _MAX_MAGNITUDE = 50
@@ -23,6 +24,11 @@ def redshifts(path: Path, column: TableColumn) -> FloatArray:
     if (too_high := np.flatnonzero(z > _MAX_REDSHIFT)).size:
         fault = f"{z[too_high[0]]:g} is not a redshift. Check the column; divide a velocity by c."
         raise cell_fault(path, column, too_high[0], fault)
+    if np.sum(z > _MAX_MEDIAN_REDSHIFT) > np.isfinite(z).sum() / 2:
+        raise InputError(
+            f"{path}: the median of column {column.name!r} is {np.nanmedian(z):g}, like a z-band "
+            "magnitude. Name the column of redshifts in `columns.z`."
+        )
     return z
 
 

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from astropy.table import Column as TableColumn
 
 from mpihod.arrays import FloatArray
+from mpihod.errors import InputError
 from mpihod.job.catalogue import CatalogueKeys, Columns
 from mpihod.survey.catalogue import Catalogue, read_catalogue
 from mpihod.survey.positions import (
@@ -21,7 +23,7 @@ from mpihod.survey.positions import (
     sides_deg,
     states_unit,
 )
-from mpihod.survey.quantities import MAX_LOG_MSTAR, any_quantity
+from mpihod.survey.quantities import MAX_LOG_MSTAR, any_quantity, log_stellar_masses, redshifts
 from mpihod.survey.table_formats.source import Source, plain_name
 from mpihod.survey.tables import load_columns, open_table
 
@@ -88,7 +90,7 @@ class _Survey:
 def starter_job(catalogue: Path, job_folder: Path) -> str:
     """The text of a commented job that is to be saved in `job_folder`."""
     source = open_table(catalogue, ["ra", "dec"])
-    columns = guess_columns(source.names)
+    columns = _credible_columns(source, list(source.names))
     field = [
         f"name = {_quoted(re.sub(r'[^A-Za-z0-9_-]+', '_', catalogue.name.split('.')[0])[:40] or 'field')}",
         f"catalogue = {_quoted(os.path.relpath(catalogue.resolve(), job_folder.resolve()))}",
@@ -99,7 +101,9 @@ def starter_job(catalogue: Path, job_folder: Path) -> str:
     shown = {"ra": "?", "dec": "?"} | columns
     pairs = ", ".join(f"{role} = {_quoted(name)}" for role, name in shown.items())
     field += ["# CHECK: the columns were guessed from their names.", f"columns = {{ {pairs} }}"]
-    if "z_error" not in columns:
+    if "z_error" in columns:
+        field += ["# CHECK: the z_error column must hold sigma_z itself, not sigma_z / (1 + z)."]
+    else:
         field += [
             "# DECIDE: sigma_z / (1 + z); 0 for spectroscopy. Uncomment and set it.",
             "# z_error = 0.03",
@@ -127,8 +131,32 @@ def starter_job(catalogue: Path, job_folder: Path) -> str:
     )
 
 
-def guess_columns(names: Sequence[str]) -> dict[str, str]:
-    squeezed = {name: re.sub(r"[_.]", "", plain_name(name)) for name in names}
+def _credible_columns(source: Source, candidates: list[str]) -> dict[str, str]:
+    """Guess by name, passing over a "z" that holds magnitudes or a "mass" that no galaxy has."""
+    columns = _columns_by_name(candidates)
+    for role, convert in (("z", redshifts), ("log_mstar", _masses_on_either_scale)):
+        if name := columns.get(role):
+            column = load_columns(source, [name])[name]
+            try:
+                credible = bool(np.isfinite(convert(source.path, column)).any())
+            except InputError:
+                credible = False
+            if not credible:
+                return _credible_columns(source, [other for other in candidates if other != name])
+    return columns
+
+
+def _looks_linear(path: Path, column: TableColumn) -> bool:
+    masses = any_quantity(path, column)
+    return column.unit is None and bool(np.sum(masses > MAX_LOG_MSTAR) > np.sum(masses > 0) / 2)
+
+
+def _masses_on_either_scale(path: Path, column: TableColumn) -> FloatArray:
+    return log_stellar_masses(path, column, "linear" if _looks_linear(path, column) else None)
+
+
+def _columns_by_name(names: Sequence[str]) -> dict[str, str]:
+    squeezed = {name: plain_name(name).replace(".", "") for name in names}
 
     def first_match(patterns: Sequence[str]) -> str | None:
         return next((name for one in patterns for name in names if re.fullmatch(one, squeezed[name])), None)
@@ -154,11 +182,9 @@ def _comment(text: str) -> list[str]:
 def _look_at_data(source: Source, columns: dict[str, str]) -> _Survey:
     lines, settings = [], {}
     table = load_columns(source, list(columns.values()))
-    if mass := columns.get("log_mstar"):
-        masses = any_quantity(source.path, table[mass])
-        if table[mass].unit is None and np.sum(masses > MAX_LOG_MSTAR) > np.sum(masses > 0) / 2:
-            settings["mass_scale"] = "linear"
-            lines.append('mass_scale = "linear"  # CHECK: the masses look like Msun, not their log10.')
+    if "log_mstar" in columns and _looks_linear(source.path, table[columns["log_mstar"]]):
+        settings["mass_scale"] = "linear"
+        lines.append('mass_scale = "linear"  # CHECK: the masses look like Msun, not their log10.')
 
     def read(unit: str | None) -> Catalogue:
         keys = {"catalogue": source.path, "columns": Columns(**columns), "duplicates": "keep"}

@@ -138,15 +138,19 @@ def _decoded(piece: np.ndarray) -> np.ndarray:
 def read_numbers(path: Path, names: Sequence[str], *, optional: Sequence[str] = ()) -> dict[str, FloatArray]:
     """A small table in which every cell must be a number: by name, or in order if it has no header.
 
-    A name such as theta_deg is also met by theta_arcmin, or by theta with an angular unit.
+    A name such as theta_deg is also met by theta_arcmin, or by theta with an angular unit; n is met
+    by n(z), and w by w(theta).
     """
     every = [*names, *optional]
     source = open_table(path, [spelling for name in every for spelling in _spellings(name)])
     if source.has_header:
         found = {name: next((s for s in _spellings(name) if has_column(source, s)), None) for name in every}
-        columns: dict[str, Column] = {
-            name: found[name] or name for name in every if found[name] or name in names
-        }
+        columns: dict[str, Column] = {name: spelling for name, spelling in found.items() if spelling}
+        if absent := [name for name in names if name not in columns]:
+            raise InputError(
+                f"{path} has no column {absent[0]!r}: its header names {', '.join(source.names[:20])}. "
+                f"Rename the columns, so that {', '.join(names)} are among them."
+            )
     elif len(names) <= len(source.names) <= len(every):
         columns = {name: place + 1 for place, name in enumerate(every[: len(source.names)])}
     else:
@@ -165,7 +169,9 @@ def read_numbers(path: Path, names: Sequence[str], *, optional: Sequence[str] = 
 
 def _spellings(name: str) -> list[str]:
     stem = name.removesuffix("_deg")
-    return [name] if stem == name else [*(stem + suffix for suffix in _ANGLE_SUFFIXES), stem]
+    if stem == name:
+        return [name + argument for argument in ("", "(z)", "z", "(theta)", "theta")]
+    return [*(stem + suffix for suffix in _ANGLE_SUFFIXES), stem]
 
 
 def _degrees_per_unit(path: Path, column: TableColumn, name: str) -> float:

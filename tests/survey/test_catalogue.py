@@ -79,6 +79,13 @@ def test_missing_values_are_left_out_counted_and_logged(name, read, table, caplo
     assert "left out 8 of 1998 rows: missing z" in caplog.text
 
 
+def test_a_column_that_may_be_missing_costs_no_rows(table, tmp_path):
+    table["g"] = np.where(table["ID"] == 5, 99, 24.5)
+    keys = CatalogueKeys(**field_keys(saved(table, tmp_path, "galaxies.fits")))
+    galaxies = read_catalogue(keys, ["g"], may_be_missing=["g"])
+    assert len(galaxies) == 2000 and np.flatnonzero(np.isnan(galaxies.extra["g"])).tolist() == [5]
+
+
 def test_positions_that_resemble_flags_are_real(read, table):
     table["RA"] -= 249
     table["RA"][:2], table["Dec"][:2] = [-99, 99], [-1, -9]
@@ -99,6 +106,7 @@ MISTAKES = {
     "look like radians": lambda t: changed(t, RA=np.radians(t["RA"]), Dec=np.radians(t["Dec"])),
     "looks like hours": lambda t: changed(t, RA=t["RA"] / 15),
     "is not a redshift": lambda t: changed(t, z=t["z"] * 3e5),
+    "like a z-band magnitude": lambda t: changed(t, z=t["z"] + 21),
     "not on the sky": lambda t: changed(t, RA=t["RA"] * 20),
     "not an angle": lambda t: changed(t, RA=t["RA"] * u.pix),
     "no row is left .2,000 missing z": lambda t: changed(t, z=-99.0),

@@ -16,7 +16,8 @@ COMMENT_MARKS = "#%!\\"
 _SEPARATORS = "\t;|, "
 _SAMPLE_ROWS = 50
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,:\s]*([eEdD][-+]?\d+)?|[-+−]?\d+[hd°][\d.ms'\"′″\s]+")
-_RULE = re.compile(r"[-=+|;,\s]*(--|==)[-=+|;,\s]*")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|VALUE|REF|NUM|NULL)!)")
+_RULE = re.compile(r"[-=+|;,\s]+")
 _SEXTRACTOR_HEADING = re.compile(r"#\s+(\d+)\s+[A-Za-z]")
 _LEPHARE_HEADING = re.compile(r"([A-Za-z][\w()]*)\s+(?:\d+\s+)??(\d+)\s*,")
 
@@ -32,7 +33,7 @@ class Layout:
 
 def is_comment(line: str) -> bool:
     start = line.lstrip().removeprefix('"')
-    return start[:1] in COMMENT_MARKS and bool(start) and not start.startswith("#N/A")
+    return start[:1] in COMMENT_MARKS and bool(start) and not _SPREADSHEET_ERROR.match(start)
 
 
 def holds_data(line: str) -> bool:
@@ -107,7 +108,8 @@ def _layout_with(separator: str, lines: Sequence[str], rows: Sequence[int], expe
     filled = 1 + max((place for cells in sample for place in range(width) if cells[place]), default=0)
 
     def cells_of(number: int) -> list[str]:
-        return split_cells(lines[number].lstrip(COMMENT_MARKS + " "), separator)
+        line = lines[number]
+        return split_cells(line.lstrip(COMMENT_MARKS + " ") if is_comment(line) else line, separator)
 
     def n_expected(cells: Sequence[str]) -> int:
         return sum(plain_name(cell) in expected for cell in cells if _is_word(cell))

@@ -1,7 +1,9 @@
 """A table in a file, whatever the format: its column names, its units and a way to stream its rows."""
 
+import csv
 import re
 import warnings
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,8 +12,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from astropy import units as u
+from astropy.io.fits import VerifyError
 from astropy.table import Table
-from astropy.table.meta import get_header_from_yaml
+from astropy.table.meta import YamlParseError, get_header_from_yaml
 from astropy.utils.data import get_readable_fileobj
 
 from mpihod.errors import InputError, nearest_name
@@ -57,8 +60,8 @@ def split_unit(name: str) -> tuple[str, u.UnitBase | None]:
 
 
 def plain_name(name: str) -> str:
-    """A heading without its letter case, its unit or its choice of word separator."""
-    return re.sub(r"[\s_-]+", "_", split_unit(name.strip())[0].casefold())
+    """A heading without its letter case, its unit or the marks between its words."""
+    return re.sub(r"[\s_-]+", "", split_unit(name.strip())[0].casefold())
 
 
 def units_in_yaml(lines: Iterable[str], names: Sequence[str]) -> list[u.UnitBase | None]:
@@ -103,7 +106,7 @@ class Source:
         else:
             remedy = (
                 f"No line above the data names its {len(self.names)} columns. "
-                "Add one, or give the columns by number, from 1."
+                "Add one (in a position, join the parts with colons), or give the columns by number, from 1."
             )
         raise InputError(f"{self.path} has no column {column!r}. {remedy}")
 
@@ -133,7 +136,7 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except EOFError as error:
         raise InputError(f"{path} is cut short. Copy or download it again.") from error
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, csv.Error, zlib.error, VerifyError, YamlParseError) as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(f"{path} cannot be read: {cause}. Check that it is whole and undamaged.") from error
 

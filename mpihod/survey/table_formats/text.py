@@ -1,4 +1,4 @@
-"""Text tables: separated columns, and the fixed columns of the CDS."""
+"""Text tables: separated columns, and the fixed columns of the CDS and IPAC."""
 
 import io
 import re
@@ -41,6 +41,9 @@ def text_sources(path: Path, expected: Collection[str]) -> list[Source]:
         return [_cds_source(path, None)]
     if readme := _readme_of(path):
         return [_cds_source(path, readme)]
+    if _is_ipac(head):
+        with _open_text(path) as stream:
+            return [source_in_memory(path, ascii_tables.read(stream.read(), format="ipac", guess=False))]
     layout = find_layout(head, expected)
     if layout is None or layout.first_line >= len(head):
         raise InputError(f"{path} has no rows of numbers. Check that it is the right file.")
@@ -52,6 +55,12 @@ def text_sources(path: Path, expected: Collection[str]) -> list[Source]:
         has_header=layout.names is not None,
     )
     return [source]
+
+
+def _is_ipac(head: Sequence[str]) -> bool:
+    """IRSA's tables have bars between their names and between their types, but none in their rows."""
+    rows = [line for line in head if holds_data(line)]
+    return len(rows) > 2 and rows[0][0] == rows[1][0] == "|" and "|" not in rows[-1]
 
 
 def _head(path: Path) -> list[str]:
@@ -75,11 +84,12 @@ def _blocks(path: Path, layout: Layout, places: Sequence[int]) -> Iterator[list[
             if rows:
                 try:
                     table = _parse(rows, layout, places)
-                except ascii_tables.InconsistentTableError:
+                except ValueError:
                     _refuse_ragged_row(path, layout, lines, lines_before)
+                    _refuse_open_quote(path, rows)
                     raise
-                if len(table) != len(rows) and sum(row.count('"') for row in rows) % 2:
-                    raise InputError(f'{path}: a quotation mark (") is never closed. Close or delete it.')
+                if len(table) != len(rows):
+                    _refuse_open_quote(path, rows)
                 yield [table[f"col{place + 1}"].data for place in places]
             lines_before += len(lines)
 
@@ -142,6 +152,11 @@ def _refuse_ragged_row(path: Path, layout: Layout, lines: Sequence[str], lines_b
             )
 
 
+def _refuse_open_quote(path: Path, rows: Sequence[str]) -> None:
+    if sum(row.count('"') for row in rows) % 2:
+        raise InputError(f'{path}: a quotation mark (") is never closed. Close or delete it.')
+
+
 def _unzipped_name(path: Path) -> str:
     return path.name.removesuffix(".gz")
 
@@ -178,7 +193,8 @@ def _assemble_positions(table: Table) -> None:
 
     def total(parts: Sequence[str]) -> np.ndarray:
         present = [name for name in parts if name in table.colnames]
-        return sum(np.ma.asarray(table[name].data, float) / 60**power for power, name in enumerate(present))
+        terms = (np.ma.asarray(table[name].data, float) / 60**power for power, name in enumerate(present))
+        return sum(terms, np.ma.zeros(len(table)))
 
     if {"RAh", "RAm", "DE-", "DEd", "DEm"} <= set(table.colnames):
         sign = np.where(np.ma.filled(table["DE-"].data, "+") == "-", -1, 1)
