@@ -63,7 +63,7 @@ class MockKeys(Section):
         for name, value in self.parameters.items():
             if isinstance(value, tuple) and len(value) != slabs:
                 raise ValueError(
-                    f"parameters.{name} has {len(value)} values. Give one number, or one for each slab ({slabs})."
+                    f"parameters.{name} has {len(value)} values. Give one, or one for each slab ({slabs})."
                 )
         if self.photometry and self.log_mstar_min is None:
             raise ValueError('photometry needs stellar masses. Give log_mstar_min, with hod = "leauthaud11".')

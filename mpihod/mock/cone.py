@@ -15,7 +15,8 @@ MAX_RADIUS_DEG = 15.0
 
 def uniform_positions(bounds: Box, count: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
     ra_deg = (bounds.ra_deg[0] + rng.uniform(0, bounds.ra_width_deg, count)) % 360
-    return ra_deg, np.degrees(np.arcsin(rng.uniform(*np.sin(np.radians(bounds.dec_deg)), count)))
+    south, north = np.sin(np.radians(bounds.dec_deg))
+    return ra_deg, np.degrees(np.arcsin(rng.uniform(south, north, count)))
 
 
 def local_axes(ra_deg: float, dec_deg: float) -> FloatArray:

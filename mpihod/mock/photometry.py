@@ -5,6 +5,7 @@ from scipy.special import ndtr
 
 from mpihod.arrays import FloatArray
 from mpihod.cosmology import Cosmology
+from mpihod.survey.selection import stellar_locus
 
 # The absolute magnitude of one solar mass of stars. Ks < 23.5 is then about as complete as VIDEO is.
 _KS_PER_SOLAR_MASS = 3.5
@@ -47,8 +48,6 @@ def star_magnitudes(count: int, ks_max: float, rng: np.random.Generator) -> dict
 def _bands(
     ks: FloatArray, g_minus_i: FloatArray, above_locus: FloatArray, rng: np.random.Generator
 ) -> dict[str, FloatArray]:
-    colour = np.clip(g_minus_i, 0.4, 1.9)
-    locus = -0.88 + 0.82 * colour - 0.21 * colour**2  # Hatfield et al. (2016, eq. 1), made continuous
-    j = ks + locus + above_locus
+    j = ks + stellar_locus(g_minus_i) + above_locus
     i = j + rng.normal(0.2 + 0.4 * g_minus_i, 0.15)
     return {"Ks": ks, "J": j, "i": i, "g": i + g_minus_i}

@@ -46,7 +46,7 @@ def slab_tracers(keys: MockKeys, haloes_at: HaloesAt) -> list[Tracer]:
 
 
 def _ladder(keys: MockKeys, hod: Hod, z_lo: float) -> tuple[Hod, ...]:
-    """Finely spaced thresholds, from the lowest that can be seen, if one set of parameters serves them all."""
+    """Fine thresholds, from the lowest that can be seen, if one set of parameters serves them all."""
     if keys.log_mstar_min is None or not hod.shares_parameters:
         if keys.photometry:
             raise InputError('mock.photometry needs a stellar mass for each galaxy. Set hod = "leauthaud11".')
@@ -83,12 +83,11 @@ def mock_truth(
     rows, volumes = [], []
     for tracer in slab_tracers(keys, haloes_at):
         z_lo, z_hi = np.clip(z_range or tracer.z_range, *tracer.z_range)
-        hod, values = tracer.hods[0], tracer.values[0]
+        hod, values = replace(tracer.hods[0], log_mstar_min=keys.log_mstar_min), tracer.values[0]
         if log_mstar_min is not None and log_mstar_min != keys.log_mstar_min:
-            if keys.log_mstar_min is None or not hod.shares_parameters or log_mstar_min < keys.log_mstar_min:
+            if not hod.shares_parameters or log_mstar_min < (keys.log_mstar_min or np.inf):
                 return {}
-        if hod.shares_parameters:
-            hod = replace(hod, log_mstar_min=log_mstar_min or keys.log_mstar_min)
+            hod = replace(hod, log_mstar_min=log_mstar_min)
         if z_lo < z_hi:
             model, z = HaloModel(tracer.haloes, "linear"), np.linspace(z_lo, z_hi, 201)
             derived = derived_quantities(model, hod.moments(values[np.newaxis], model.log_mass))

@@ -50,8 +50,8 @@ class MockSurvey:
         nx, ny, nz = (int(cells) for cells in np.ceil((far_corner - self._corner) / cell))
         if nx * ny * nz > MAX_CELLS:
             raise InputError(
-                f"A mock of this field from z = {z_range[0]:g} to {z_range[1]:g} needs {nx * ny * nz:,} cells, "
-                f"and the limit is {MAX_CELLS:,}. Use a smaller field, or more edges in `mock.z`."
+                f"A mock of this field from z = {z_range[0]:g} to {z_range[1]:g} needs {nx * ny * nz:,} "
+                f"cells, and the limit is {MAX_CELLS:,}. Use a smaller field, or more edges in `mock.z`."
             )
         self.fields = LognormalFields(haloes, (nx, ny, nz), cell)
         self._size = np.multiply(self.fields.shape, cell)
@@ -118,11 +118,12 @@ class MockSurvey:
         """The positions and properties of the galaxies and interlopers in and around the cone."""
         ladder = Ladder.of(tracer, self._log_mass, self._haloes_per_cell)
         expected = ladder.galaxies[0] @ self._haloes_per_cell * self._size.prod()
-        if not 0 < expected / (1 - tracer.contamination) <= MAX_GALAXIES:
+        objects = expected / (1 - tracer.contamination)
+        if not 0 < objects <= MAX_GALAXIES:
             raise InputError(
-                f"The mock's HOD puts {expected / (1 - tracer.contamination):.3g} galaxies around the field from "
-                f"z = {self.z_range[0]:g} to {self.z_range[1]:g}, and there must be some, up to "
-                f"{MAX_GALAXIES:,}. Check its parameters, or use a smaller field or more edges in `mock.z`."
+                f"The mock's HOD puts {objects:.3g} galaxies around the field from z = {self.z_range[0]:g} "
+                f"to {self.z_range[1]:g}, and there must be some, up to {MAX_GALAXIES:,}. "
+                "Check its parameters, or use a smaller field or more edges in `mock.z`."
             )
         centres, mass_cell = self._occupied_haloes(ladder, rng)
         members = ladder.populate(mass_cell, rng)
@@ -130,7 +131,7 @@ class MockSurvey:
         hosts = mass_cell[~members.is_central]
         positions[~members.is_central] += nfw_offsets(self._radius[hosts], self._concentration[hosts], rng)
 
-        interlopers = rng.poisson(expected * tracer.contamination / (1 - tracer.contamination))
+        interlopers = rng.poisson(objects * tracer.contamination)
         their_masses = rng.choice(members.log_mstar if len(positions) else ladder.log_mstar[:1], interlopers)
         return np.vstack([positions, self._corner + rng.random((interlopers, 3)) * self._size]), {
             "log_mstar": np.append(members.log_mstar, their_masses),
