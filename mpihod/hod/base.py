@@ -84,6 +84,11 @@ class Hod(ABC):
         """Whether one set of parameters describes every threshold and bin at a redshift."""
         return False
 
+    @property
+    def takes_mass_bins(self) -> bool:
+        """Whether it can describe a sample with an upper limit in stellar mass."""
+        return True
+
     def extra_quantities(self, values: FloatArray) -> dict[str, FloatArray]:
         """What the model adds to a fit's summary, for each row of `values`."""
         return {}

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import erf
 
 from mpihod.arrays import FloatArray
+from mpihod.errors import InputError
 from mpihod.hod.base import Hod, Parameter
 
 
@@ -48,6 +49,14 @@ class Geach12(Hod):
     @property
     def is_batched(self) -> bool:
         return True
+
+    def check(self, values: FloatArray) -> None:
+        widths, factors = values[..., [1, 6]], values[..., 2:5]
+        if widths.min() <= 0 or factors.min() < 0 or factors[..., :2].max() > 1:
+            raise InputError(
+                "geach12 needs widths above 0, f_a and f_b from 0 to 1, and f_s not negative. Mend their priors "
+                "or values."
+            )
 
     def components(self, values: FloatArray) -> tuple[Any, Any]:
         from mpihod.hod.geach12_components import Geach12Cens, Geach12Sats

@@ -8,6 +8,7 @@ import numpy as np
 
 from mpihod.arrays import FloatArray
 from mpihod.compiled import compiled
+from mpihod.errors import InputError
 from mpihod.hod.base import Hod, Moments, Parameter
 
 _LN10 = math.log(10)
@@ -41,6 +42,16 @@ class Zheng07(Hod):
     @property
     def is_batched(self) -> bool:
         return True
+
+    @property
+    def takes_mass_bins(self) -> bool:
+        return False
+
+    def check(self, values: FloatArray) -> None:
+        if values[..., [1, 4]].min() < 0:
+            raise InputError(
+                "zheng07's sigma_log_m and alpha cannot be negative. Mend their priors or values."
+            )
 
     def components(self, values: FloatArray) -> tuple[Any, Any]:
         from halotools.empirical_models import Zheng07Cens, Zheng07Sats

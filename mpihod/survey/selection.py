@@ -1,6 +1,6 @@
 """Which of a catalogue's objects are galaxies to measure, and down to what mass they are complete."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,17 +36,19 @@ def within(values: FloatArray, lo: float | None, hi: float | None) -> BoolArray:
     return (values >= (-np.inf if lo is None else lo)) & (values < (np.inf if hi is None else hi))
 
 
-def columns_to_cut_on(keys: FieldKeys, samples: Iterable[Sample]) -> list[Column]:
-    cuts = [
-        *keys.cuts,
-        *(cut for one in samples if isinstance(one.keys, SampleKeys) for cut in one.keys.cuts),
+def columns_to_cut_on(keys: FieldKeys, samples: Sequence[Sample]) -> tuple[list[Column], list[Column]]:
+    """The columns that every galaxy needs a value in, and those in which it may lack one.
+
+    A galaxy that is too red to be seen in g is no star, and one sample's cut takes nothing from another.
+    """
+    by_sample = [[cut.column for cut in one.keys.cuts] for one in samples if isinstance(one.keys, SampleKeys)]
+    of_samples = [column for columns in by_sample for column in columns]
+    required = [cut.column for cut in (*keys.cuts, *filter(None, [keys.magnitude_limit]))]
+    required += [column for column in of_samples if all(column in columns for columns in by_sample)]
+    optional = of_samples + [column for _, column in keys.remove_stars or ()]
+    return list(dict.fromkeys(required)), [
+        column for column in dict.fromkeys(optional) if column not in required
     ]
-    columns = [cut.column for cut in cuts]
-    if keys.magnitude_limit:
-        columns.append(keys.magnitude_limit.column)
-    if keys.remove_stars:
-        columns += [column for _, column in keys.remove_stars]
-    return list(dict.fromkeys(columns))
 
 
 def select(catalogue: Catalogue, keys: FieldKeys, footprint: Footprint) -> Catalogue:

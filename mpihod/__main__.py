@@ -1,0 +1,5 @@
+import sys
+
+from mpihod.cli import main
+
+sys.exit(main())

@@ -1,0 +1,55 @@
+"""The model at given parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpihod.arrays import FloatArray
+from mpihod.errors import InputError
+from mpihod.hod.base import Hod
+from mpihod.job.model import ModelKeys
+from mpihod.model.derived import derived_quantities
+from mpihod.model.halo_model import HaloModel
+from mpihod.survey.nz import RedshiftDistribution
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """In the job's units. `w` is the true one, with no window and no integral constraint."""
+
+    n_g: float
+    bias: float
+    f_sat: float
+    log_m_eff: float
+    r0: float
+    r: FloatArray
+    xi: FloatArray
+    theta_deg: FloatArray
+    w: FloatArray
+
+
+def predict_clustering(
+    hod: Hod,
+    parameters: Mapping[str, float],
+    keys: ModelKeys,
+    r: FloatArray,
+    theta_deg: FloatArray,
+    nz: RedshiftDistribution | None,
+) -> Prediction:
+    values = hod.values_from(parameters, "parameters")[np.newaxis]
+    hod.check(values)
+    model = HaloModel(hod.haloes, keys.two_halo, keys.refine)
+    moments = hod.moments(values, model.log_mass)
+    if not (moments.centrals + moments.satellites)[0] @ model.haloes_per_cell > 1e-30:
+        raise InputError("parameters: no halo holds a galaxy. Halo masses are logarithms, such as 12.")
+    derived = {name: float(column[0]) for name, column in derived_quantities(model, moments).items()}
+    w = (
+        model.tables(model.projection(theta_deg, nz, keys.projection))(moments).total[0]
+        if nz
+        else np.zeros(0)
+    )
+    # Unprojected, ξ shows each halo's edge and crosses zero where haloes exclude each other.
+    fine = HaloModel(hod.haloes, keys.two_halo, 2 * keys.refine)
+    xi = fine.spatial_tables(r)(hod.moments(values, fine.log_mass)).total[0] if len(r) else np.zeros(0)
+    return Prediction(**derived, r=r, xi=xi, theta_deg=theta_deg, w=w)

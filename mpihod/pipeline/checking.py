@@ -1,0 +1,108 @@
+"""Find what is wrong with a job before any heavy work."""
+
+import numpy as np
+
+from mpihod.arrays import random_stream
+from mpihod.cosmology import check_ingredients
+from mpihod.errors import InputError
+from mpihod.fit.covariance import SPARE_SAMPLES
+from mpihod.fit.likelihood import fit_prior, name_in_fit
+from mpihod.hod.registry import make_hod
+from mpihod.job.samples import MeasurementKeys, Sample
+from mpihod.job.schema import Job
+from mpihod.measure import estimator
+from mpihod.measure.published import read_measurement
+from mpihod.model.halo_model import LOG_MASS_RANGE_MSUN
+from mpihod.pipeline.fitting import fits_n_g
+from mpihod.pipeline.plan import FitTask, Plan, haloes_of
+from mpihod.report.inputs import check_report_inputs
+from mpihod.survey.nz import read_nz
+
+
+def check_plan(plan: Plan) -> None:
+    """Everything that does not need the catalogues."""
+    job = plan.job
+    if not job.all_samples:
+        raise InputError(
+            "The job has nothing to measure or fit. Add a [[samples]] or [[measurements]] table."
+        )
+    for sample in job.all_samples:
+        if isinstance(sample.keys, MeasurementKeys):
+            theta_deg = read_measurement(sample.keys).theta_deg
+        else:
+            theta_deg = estimator.centres(estimator.log_edges(job.clustering.theta_deg, job.clustering.bins))
+        _check_angles(job, sample, theta_deg)
+        _nominal_z(sample)
+        if fits_n_g(sample) and isinstance(sample.keys, MeasurementKeys) and sample.keys.n_g is None:
+            raise InputError(f"Measurement {sample.name!r} has fit_n_g = true, so it needs n_g and n_g_err.")
+    for model in (job.model, *(fit.model for fit in plan.fits)):
+        check_ingredients(haloes_of(job, 0, model).ingredients)
+    for fit in plan.fits:
+        if not fit.variant:
+            _check_priors(job, fit)
+    if job.halo_catalogue and plan.fits:
+        from mpihod.mock.halo_box import read_halo_box
+
+        read_halo_box(job.halo_catalogue, haloes_of(job, _nominal_z(job.all_samples[0])))
+    check_report_inputs(job)
+
+
+def _nominal_z(sample: Sample) -> float:
+    if sample.keys.nz:
+        return read_nz(sample.keys.nz).median
+    assert sample.z
+    return sum(sample.z) / 2
+
+
+def _check_angles(job: Job, sample: Sample, theta_deg: np.ndarray) -> None:
+    def count(key: str, theta_range_deg: tuple[float, float] | None) -> int:
+        lo, hi = theta_range_deg or (0, np.inf)
+        inside = int(np.sum((theta_deg >= lo) & (theta_deg <= hi)))
+        if not inside:
+            raise InputError(
+                f"{key} = [{lo:g}, {hi:g}] holds none of the angles of {sample.name!r}. Widen it."
+            )
+        return inside
+
+    fitted = [count("model.theta_deg", job.model.theta_deg)] if set(job.model.fit) - {"power_law"} else [0]
+    if "power_law" in job.model.fit:
+        fitted.append(count("power_law.theta_deg", job.power_law.theta_deg or job.model.theta_deg))
+    clustering, samples = job.clustering, job.clustering.independent_samples
+    if isinstance(sample.keys, MeasurementKeys) or samples is None:
+        return
+    needed = max(fitted) + SPARE_SAMPLES if job.model.fit and not clustering.is_diagonal else 3
+    if samples < needed:
+        key = "patches" if samples == clustering.patches else "realisations"
+        raise InputError(
+            f"clustering.{key} = {samples} is too few for the errors of {max(fitted)} bins: that takes at least "
+            f"{needed}. Use more {key} or fewer bins."
+        )
+
+
+def _check_priors(job: Job, fit: FitTask) -> None:
+    names = [sample.name for sample in fit.samples]
+    hods = [
+        make_hod(
+            fit.model.hod, haloes_of(job, _nominal_z(sample)), sample.log_mstar_min, sample.log_mstar_max
+        )
+        for sample in fit.samples
+    ]
+    if any(hod.log_mstar_max is not None and not hod.takes_mass_bins for hod in hods):
+        raise InputError(
+            f"Sample {names[0]!r} is a bin in stellar mass, which this HOD cannot describe. Use log_mstar_min, "
+            'or hod = "leauthaud11".'
+        )
+    prior = fit_prior(names, hods, fit.samples[0].keys.contamination, job.priors)
+    if job.sampler.walkers and job.sampler.walkers < 2 * len(prior.free):
+        raise InputError(
+            f"sampler.walkers must be at least {2 * len(prior.free)}, twice the free parameters."
+        )
+    hod, shared = hods[0], len(hods) == 1 or hods[0].shares_parameters
+    columns = [prior.names.index(name_in_fit(name, names[0], shared)) for name in hod.names]
+    values = prior.expand(prior.draw(64, random_stream(0, "check")))[:, columns]
+    hod.check(values)
+    lightest, heaviest = map(hod.haloes.cosmology.log_mass_from_msun, LOG_MASS_RANGE_MSUN)
+    if not np.sum(hod.occupation(values, np.arange(lightest, heaviest - 1, 0.02)), axis=0).max() > 1e-3:
+        raise InputError(
+            "priors: they exclude everything, for no halo holds a galaxy. Masses are logarithms, like 12."
+        )

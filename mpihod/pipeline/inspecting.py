@@ -1,0 +1,127 @@
+"""The commands that only look: `check` and `status`."""
+
+from collections import Counter
+from pathlib import Path
+
+from mpihod.job.reading import read_job
+from mpihod.pipeline import measuring, surveying
+from mpihod.pipeline.plan import Plan, make_plan
+from mpihod.pipeline.running import checked_plan, report_task
+from mpihod.pipeline.store import Store, Task, TaskRecord
+from mpihod.pipeline.world import World
+from mpihod.report.terminal import aligned
+
+
+def describe_job(job_file: Path, folder: Path) -> str:
+    """Read and check all inputs, and list the samples and the tasks."""
+    plan, store = checked_plan(job_file, World()), Store(folder)
+    job, lines, censuses, incomplete = plan.job, [], {}, {}
+    undrawn = [
+        keys
+        for keys in job.fields
+        if keys.name in plan.mocks and not surveying.is_drawn(plan, store, keys.name)
+    ]
+    for keys in undrawn:
+        area_deg2 = surveying.footprint_of(keys).area_deg2
+        lines.append(
+            f"Field {keys.name}: a mock of {area_deg2:.4g} deg², not yet drawn. `mpihod mock` draws it."
+        )
+    if plan.counts and not undrawn:
+        survey = surveying.read_survey(plan, store)
+        lines += map(surveying.describe_field, survey.fields)
+        censuses, incomplete = survey.censuses, surveying.incomplete_samples(job, survey)
+    rows = [["sample", "galaxies", "median z", "median log M*", ""]]
+    for sample in job.all_samples:
+        if census := censuses.get(sample.name):
+            mass = "" if census.log_mstar_median is None else f"{census.log_mstar_median:.2f}"
+            note = f"incomplete: {incomplete[sample.name]}" if sample.name in incomplete else ""
+            rows.append([sample.name, f"{census.n_galaxies:.0f}", f"{census.nz.median:.3f}", mass, note])
+        else:
+            rows.append([sample.name, "", "", "", "" if sample.name in plan.counts else "published"])
+    tasks = {
+        "mock fields": len(plan.mocks),
+        "patches to count": job.clustering.patches if plan.counts else 0,
+        "measurements": len(plan.measurements),
+        "simple fits": len(plan.simple_fits),
+        "HOD fits": len(plan.fits),
+    }
+    work = (
+        "Tasks: "
+        + ", ".join(f"{name} ({count})" for name, count in tasks.items() if count)
+        + ", and the report."
+    )
+    return "\n\n".join(
+        block for block in ("\n".join(lines), aligned(rows), work, "The job is ready to run.") if block
+    )
+
+
+def count_array_tasks(job_file: Path, *, per_bin: bool) -> int:
+    return len(checked_plan(job_file, World()).units_of_work(per_bin=per_bin))
+
+
+def task_records(plan: Plan, store: Store) -> dict[Task, TaskRecord]:
+    """Every task that is known so far, in the order in which they run."""
+    records = {}
+
+    def add(task: Task, done: bool) -> None:
+        record = store.record(task)
+        lost = record.state == "done" and not done
+        records[task] = (
+            TaskRecord("done", record.seconds, record.memory_mb)
+            if done
+            else TaskRecord("waiting")
+            if lost
+            else record
+        )
+
+    for name, task in plan.mocks.items():
+        add(task, surveying.is_drawn(plan, store, name))
+    if plan.counts:
+        counted = not measuring.needs_counting(plan, store)
+        add(plan.survey, store.has(plan.survey))
+        chunks = store.load(plan.survey, measuring.SurveyRecord).chunks if store.has(plan.survey) else ()
+        for task in (
+            measuring.chunk_task(plan, field, n) for field, count in enumerate(chunks) for n in range(count)
+        ):
+            add(task, counted or store.has(task))
+        add(measuring.merge_task(plan), counted)
+    for task in (*plan.measurements.values(), *plan.simple_fits.values(), *(fit.task for fit in plan.fits)):
+        add(task, store.has(task))
+    report = report_task(plan, {})
+    add(report, store.record(report).state == "done" and (store.folder / "report.html").exists())
+    return records
+
+
+def describe_status(job_file: Path, folder: Path) -> str:
+    records = task_records(make_plan(read_job(job_file)), Store(folder))
+    rows = [["task", "state", "time", "peak memory", ""]]
+
+    def add_row(name: str, state: str, own: list[TaskRecord]) -> None:
+        seconds, memory_mb = sum(one.seconds for one in own), max(one.memory_mb for one in own)
+        message = next((one.message for one in own if one.message), "")
+        rows.append(
+            [
+                name,
+                state,
+                f"{seconds:.1f} s" if seconds else "",
+                f"{memory_mb:.0f} MB" if memory_mb else "",
+                message,
+            ]
+        )
+
+    chunks = [record for task, record in records.items() if task.stage == "pairs"]
+    for task, record in records.items():
+        if task.stage == "merge" and chunks:
+            add_row(
+                "pairs",
+                ", ".join(f"{n} {state}" for state, n in Counter(c.state for c in chunks).items()),
+                chunks,
+            )
+        if task.stage != "pairs":
+            add_row(f"{task.stage} {task.name}", record.state, [record])
+    states = Counter(record.state for record in records.values())
+    return (
+        aligned(rows)
+        + "\n\n"
+        + ", ".join(f"{states[state]} {state}" for state in ("done", "running", "failed", "waiting"))
+    )

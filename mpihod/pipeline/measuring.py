@@ -1,0 +1,143 @@
+"""The measuring stage: count pairs in chunks, add them up, and resample each sample."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from mpihod.arrays import random_stream
+from mpihod.job.samples import MeasurementKeys, Sample, SampleKeys
+from mpihod.job.schema import Job
+from mpihod.measure.abundance import effective_volume
+from mpihod.measure.counting import ChunkCounts, PatchCounts, count_chunk, merge_counts
+from mpihod.measure.from_counts import CountedSample, measure_sample
+from mpihod.measure.measurement import Measurement
+from mpihod.measure.published import read_measurement
+from mpihod.measure.window import Geometry
+from mpihod.pipeline.plan import Plan, cosmology_of
+from mpihod.pipeline.progress import with_progress
+from mpihod.pipeline.store import Store, Task
+from mpihod.pipeline.surveying import ArrangedSurvey, Survey, arrange_survey, incomplete_samples
+from mpihod.pipeline.world import World
+from mpihod.report.field_view import FieldView, view_field
+from mpihod.survey.samples import Census
+
+
+@dataclass(frozen=True)
+class SurveyRecord:
+    """What later stages need of the survey, so that they never read a catalogue."""
+
+    fields: tuple[FieldView, ...]
+    censuses: Mapping[str, Census]
+    incomplete: Mapping[str, str]
+    chunks: tuple[int, ...]  # by field
+
+
+def chunk_task(plan: Plan, field: int, chunk: int) -> Task:
+    return Task("pairs", f"{field}.{chunk}", plan.survey.key)
+
+
+def needs_counting(plan: Plan, store: Store) -> bool:
+    return bool(plan.counts) and not (store.has(plan.survey) and all(map(store.has, plan.counts.values())))
+
+
+def prepare_counts(plan: Plan, store: Store, survey: Survey) -> ArrangedSurvey:
+    with store.running(plan.survey):
+        arranged = arrange_survey(plan.job, survey)
+        views = tuple(
+            view_field(field.keys, points, field.sampled.catalogue, list(plan.counts), field.mass_limit)
+            for field, points in zip(survey.fields, arranged.fields, strict=True)
+        )
+        chunks = tuple(len(one.chunks) for one in arranged.plans)
+        store.save(
+            plan.survey, SurveyRecord(views, survey.censuses, incomplete_samples(plan.job, survey), chunks)
+        )
+    return arranged
+
+
+def count_pairs(plan: Plan, store: Store, world: World, survey: ArrangedSurvey) -> None:
+    chunks = [(field, chunk) for field, one in enumerate(survey.plans) for chunk in range(len(one.chunks))]
+
+    def count(place: tuple[int, int]) -> None:
+        field, chunk = place
+        with store.running(task := chunk_task(plan, field, chunk)):
+            store.save(
+                task,
+                count_chunk(survey.fields[field], survey.plans[field], survey.plans[field].chunks[chunk]),
+            )
+
+    def merge() -> None:
+        with store.running(merge_task(plan)):
+            merged = [
+                merge_counts(
+                    points,
+                    one,
+                    (store.load(chunk_task(plan, field, n), ChunkCounts) for n in range(len(one.chunks))),
+                )
+                for field, (points, one) in enumerate(zip(survey.fields, survey.plans, strict=True))
+            ]
+            for task, counted in zip(plan.counts.values(), counted_samples(survey, merged), strict=True):
+                store.save(task, counted)
+        for place in chunks:
+            store.path(chunk_task(plan, *place)).unlink()
+
+    waiting = world.from_root(lambda: [place for place in chunks if not store.has(chunk_task(plan, *place))])
+    with_progress(world, "Counting pairs", count, waiting)
+    world.from_root(merge)
+
+
+def merge_task(plan: Plan) -> Task:
+    return Task("merge", "counts", plan.survey.key)
+
+
+def counted_samples(survey: ArrangedSurvey, by_field: Sequence[Sequence[PatchCounts]]) -> list[CountedSample]:
+    geometries = tuple(map(Geometry.of_field, survey.fields))
+    names, edges_deg = tuple(field.name for field in survey.fields), survey.plans[0].theta_edges_deg
+    return [
+        CountedSample(edges_deg, survey.widest_bandwidth_dex, names, geometries, counts)
+        for counts in zip(*by_field, strict=True)
+    ]
+
+
+def measure_samples(plan: Plan, store: Store, world: World) -> None:
+    def what_is_left() -> tuple[list[Sample], Mapping[str, Census], Mapping[str, str]]:
+        waiting = [sample for sample in plan.job.all_samples if not store.has(plan.measurements[sample.name])]
+        if not (waiting and plan.counts):
+            return waiting, {}, {}
+        record = store.load(plan.survey, SurveyRecord)
+        return waiting, record.censuses, record.incomplete
+
+    waiting, censuses, incomplete = world.from_root(what_is_left)
+
+    def measure(sample: Sample) -> None:
+        with store.running(task := plan.measurements[sample.name]):
+            if isinstance(sample.keys, MeasurementKeys):
+                measurement = read_measurement(sample.keys)
+            else:
+                counted = store.load(plan.counts[sample.name], CountedSample)
+                measurement = measure_counted(plan.job, sample, counted, censuses[sample.name])
+            if sample.name in incomplete:
+                measurement = measurement.flagged("incomplete", incomplete[sample.name])
+            store.save(task, measurement)
+
+    with_progress(world, "Resampling", measure, waiting)
+
+
+def measure_counted(job: Job, sample: Sample, counted: CountedSample, census: Census) -> Measurement:
+    keys, cosmology = sample.keys, cosmology_of(job)
+    assert isinstance(keys, SampleKeys)
+    area_deg2 = sum(geometry.area_deg2 for geometry in counted.geometries)
+    volume = (
+        cosmology.shell_volume(*sample.z, area_deg2)
+        if sample.z
+        else effective_volume(census.nz, area_deg2, cosmology)
+    )
+    rng = random_stream(job.seed, "patch bootstrap")
+    measurement = measure_sample(sample.name, counted, job.clustering, volume * (keys.completeness or 1), rng)
+    if keys.n_g:
+        measurement = replace(measurement, n_g=keys.n_g, n_g_err=keys.n_g_err)
+    return replace(
+        measurement,
+        nz=census.nz,
+        z=census.nz.median,
+        log_mstar_median=census.log_mstar_median,
+        mstar_mean=census.mstar_mean,
+    )

@@ -1,0 +1,67 @@
+"""The `predict` command."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpihod.arrays import random_stream
+from mpihod.errors import InputError
+from mpihod.hod.base import Hod
+from mpihod.hod.registry import make_hod
+from mpihod.job.reading import read_job
+from mpihod.job.samples import NzKeys
+from mpihod.job.schema import Job
+from mpihod.model.halo_model import HaloModel
+from mpihod.model.prediction import predict_clustering
+from mpihod.pipeline.plan import haloes_of
+from mpihod.pipeline.store import Store
+from mpihod.storage import write_whole
+from mpihod.survey.nz import RedshiftDistribution, read_nz
+
+
+def write_prediction(job_file: Path, folder: Path) -> Path:
+    job = read_job(job_file)
+    keys = job.predict
+    if keys is None:
+        raise InputError(
+            f"{job_file} has no [predict] table. Add one with z, parameters, and r or theta_deg."
+        )
+    nz = None
+    if keys.theta_deg:
+        nz = RedshiftDistribution.flat(*keys.z_range) if keys.z_range else read_nz(NzKeys(file=keys.nz))
+    try:
+        hod = make_hod(job.model.hod, haloes_of(job, keys.z), keys.log_mstar_min)
+        prediction = predict_clustering(
+            hod, keys.parameters, job.model, np.array(keys.r), np.array(keys.theta_deg), nz
+        )
+    except InputError as error:
+        raise InputError(f"{job_file}: {error}") from None
+    content = {"units": job.units, "z": keys.z, "parameters": keys.parameters} | asdict(prediction)
+    if job.halo_catalogue:
+        content["simulation"] = _simulated(job, hod, nz)
+    path, text = folder / "prediction.json", json.dumps(content, indent=1, default=np.ndarray.tolist) + "\n"
+    if path.exists() and path.read_text() != text:
+        Store(folder).set_aside([path])
+    write_whole(path, text)
+    return path
+
+
+def _simulated(job: Job, hod: Hod, nz: RedshiftDistribution | None) -> dict[str, Any]:
+    """The mean over `draws` populations of the job's halo catalogue."""
+    from mpihod.mock.simulation import read_halo_box, simulated_correlation
+
+    assert job.halo_catalogue and job.predict
+    model = HaloModel(hod.haloes, job.model.two_halo, job.model.refine)
+    values = np.tile(hod.values_from(job.predict.parameters, "parameters"), (job.halo_catalogue.draws, 1))
+    box = read_halo_box(job.halo_catalogue, hod.haloes)
+    found = simulated_correlation(box, hod, values, model, random_stream(job.seed, "simulation"))
+    content = {"r_edges": found.r_edges} | {
+        key: getattr(found, key).mean(axis=0) for key in ("n_g", "xi", "analytic_xi")
+    }
+    if nz:
+        projection = model.projection(np.array(job.predict.theta_deg), nz, job.model.projection)
+        content["w"] = projection @ found.xi_on_shells.mean(axis=0)
+    return content

@@ -1,0 +1,93 @@
+"""Gather the stored results into the files that users read."""
+
+import importlib.metadata
+from functools import partial
+
+from mpihod import storage
+from mpihod.errors import InputError
+from mpihod.fit.posterior import HodFit
+from mpihod.fit.simple import SimpleFits
+from mpihod.job.samples import Sample
+from mpihod.measure.measurement import Measurement
+from mpihod.pipeline.fitting import FitOutcome
+from mpihod.pipeline.measuring import SurveyRecord
+from mpihod.pipeline.plan import MAIN_MODEL, Plan, haloes_of
+from mpihod.pipeline.store import Store, Task
+from mpihod.report.results import Results
+from mpihod.report.summary import as_ecsv, summary_table, wtheta_table
+from mpihod.version import VERSION
+
+_LIBRARIES = (
+    "numpy",
+    "scipy",
+    "astropy",
+    "Corrfunc",
+    "halotools",
+    "zeus-mcmc",
+    "pyccl",
+    "numba",
+    "h5py",
+    "mpi4py",
+)
+
+
+def gather_results(plan: Plan, store: Store) -> Results:
+    """Whatever is there, and the names of what is not."""
+    job, missing = plan.job, {}
+
+    def is_there(task: Task) -> bool:
+        if store.has(task):
+            return True
+        record = store.record(task)
+        missing[f"{task.stage} {task.name}"] = (
+            f"failed: {record.message}" if record.state == "failed" else "not done yet"
+        )
+        return False
+
+    measurements = {
+        name: store.load(task, Measurement) for name, task in plan.measurements.items() if is_there(task)
+    }
+    simple_fits = {
+        name: store.load(task, SimpleFits) for name, task in plan.simple_fits.items() if is_there(task)
+    }
+    outcomes = [(fit.variant, store.load(fit.task, FitOutcome)) for fit in plan.fits if is_there(fit.task)]
+    fits: dict[str, tuple[HodFit, ...]] = {}
+    for variant, outcome in outcomes:
+        fits[variant] = (*fits.get(variant, ()), outcome.fit)
+    from_mocks = job.catalogue_samples if len(plan.mocks) == len(job.fields) else []
+    return Results(
+        units=job.units,
+        job=job.model_dump_json(indent=1),
+        versions={"mpihod": VERSION} | {name: importlib.metadata.version(name) for name in _LIBRARIES},
+        samples=tuple(plan.measurements),
+        fields=store.load(plan.survey, SurveyRecord).fields if plan.counts and store.has(plan.survey) else (),
+        measurements=measurements,
+        fits=fits.pop(MAIN_MODEL, ()),
+        variants=fits,
+        simple_fits=simple_fits,
+        simulations={name: one for _, outcome in outcomes for name, one in outcome.simulations.items()},
+        truths={sample.name: truth for sample in from_mocks if (truth := truth_of(plan, sample))},
+        missing=missing,
+    )
+
+
+def truth_of(plan: Plan, sample: Sample) -> dict[str, float]:
+    """Empty for a sample that no single HOD of the mock describes."""
+    from mpihod.mock.slabs import mock_truth
+
+    assert plan.job.mock
+    if sample.log_mstar_max is not None:
+        return {}
+    try:
+        return mock_truth(plan.job.mock, partial(haloes_of, plan.job), sample.z, sample.log_mstar_min)
+    except InputError:
+        return {}
+
+
+def publish_tables(plan: Plan, store: Store) -> Results:
+    results = gather_results(plan, store)
+    storage.save(store.folder / "results.h5", results)
+    if results.measurements:
+        storage.write_whole(store.folder / "wtheta.ecsv", as_ecsv(wtheta_table(results)))
+    storage.write_whole(store.folder / "summary.ecsv", as_ecsv(summary_table(results)))
+    return results

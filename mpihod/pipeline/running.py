@@ -1,0 +1,188 @@
+"""The commands that do the work: `mock`, `measure`, `fit`, `report` and `run`."""
+
+import hashlib
+import json
+import logging
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from mpihod.errors import InputError
+from mpihod.job.reading import read_job
+from mpihod.pipeline import measuring, surveying
+from mpihod.pipeline.checking import check_plan
+from mpihod.pipeline.fitting import FitOutcome, fit_samples
+from mpihod.pipeline.plan import Plan, make_plan
+from mpihod.pipeline.progress import announce, with_progress
+from mpihod.pipeline.publishing import publish_tables, truth_of
+from mpihod.pipeline.store import Store, Task
+from mpihod.pipeline.world import World
+from mpihod.report.results import Results
+from mpihod.report.terminal import closing_words
+from mpihod.storage import write_whole
+
+log = logging.getLogger(__name__)
+
+Stage = Literal["measure", "fit", "report", "run"]
+UNCONVERGED = 3
+
+
+def checked_plan(job_file: Path, world: World) -> Plan:
+    def make() -> Plan:
+        plan = make_plan(read_job(job_file))
+        try:
+            check_plan(plan)
+        except InputError as error:
+            raise InputError(f"{job_file}: {error}") from None
+        return plan
+
+    return world.from_root(make)
+
+
+def run_stages(job_file: Path, folder: Path, stage: Stage, world: World) -> int:
+    """Do whatever is missing, up to and including `stage`. Returns the exit status."""
+    plan, store = checked_plan(job_file, world), Store(folder)
+    # On a run that is under way, `report` shows what is there and leaves the rest to those who are at it.
+    only_showing = stage == "report" and world.from_root(
+        lambda: any(map(store.has, plan.measurements.values()))
+    )
+    with ExitStack() as locks:
+        statuses = []
+        if only_showing:
+            world.from_root(partial(_take_over, plan, store, locks, beside_array=True))
+        else:
+            measure(plan, store, world, locks)
+            if stage != "measure":
+                statuses = fit_samples(plan, store, world)
+        results = world.from_root(partial(publish_tables, plan, store))
+        if stage in ("report", "run"):
+            _report(plan, store, world, results)
+    if world.rank == 0:
+        print(
+            closing_words(
+                results, folder, with_report=stage in ("report", "run"), with_missing=stage != "measure"
+            )
+        )
+    if stage == "measure":
+        return 0
+    failed = any(reason.startswith("failed") for reason in results.missing.values())
+    fits = [*results.fits, *(fit for variant in results.variants.values() for fit in variant)]
+    return _exit_status([*statuses, int(failed and only_showing)], all(fit.converged for fit in fits))
+
+
+def _exit_status(statuses: list[int], converged: bool) -> int:
+    return min(filter(None, statuses), default=0 if converged else UNCONVERGED)
+
+
+def _take_over(plan: Plan, store: Store, locks: ExitStack, *, beside_array: bool = False) -> None:
+    locks.enter_context(store.claim(shared=beside_array))
+    store.set_aside_outputs_of_other_jobs(plan.key)
+
+
+def measure(plan: Plan, store: Store, world: World, locks: ExitStack) -> None:
+    """Take the folder, for as long as `locks` is open, and make every measurement that it lacks."""
+    counting = world.from_root(partial(measuring.needs_counting, plan, store))
+    drawing = counting and bool(plan.mocks)
+    if drawing:
+        world.from_root(lambda: bool(locks.enter_context(store.claim())))
+        _draw_mocks(plan, store, world)
+
+    def prepare() -> surveying.ArrangedSurvey | None:
+        # The inputs are read, and so checked, before anything in the folder is moved.
+        survey = surveying.read_survey(plan, store) if counting else None
+        if not drawing:
+            locks.enter_context(store.claim())
+        store.set_aside_outputs_of_other_jobs(plan.key)
+        if survey is None:
+            return None
+        for field in survey.fields:
+            log.info(surveying.describe_field(field))
+        return measuring.prepare_counts(plan, store, survey)
+
+    if arranged := world.from_root(prepare, large=True):
+        measuring.count_pairs(plan, store, world, arranged)
+    measuring.measure_samples(plan, store, world)
+
+
+def _draw_mocks(plan: Plan, store: Store, world: World) -> None:
+    def waiting() -> list:
+        return [
+            keys
+            for keys in plan.job.fields
+            if keys.name in plan.mocks and not surveying.is_drawn(plan, store, keys.name)
+        ]
+
+    with_progress(world, "Drawing mocks", partial(surveying.draw_mock, plan, store), world.from_root(waiting))
+
+
+def report_task(plan: Plan, results_missing: dict[str, str]) -> Task:
+    return Task("report", "figures", hashlib.sha256(repr((plan.key, results_missing)).encode()).hexdigest())
+
+
+def _report(plan: Plan, store: Store, world: World, results: Results) -> None:
+    from mpihod.report.document import report_pieces, write_page
+
+    task, page = report_task(plan, dict(results.missing)), store.folder / "report.html"
+    note = store.folder / "tasks" / "report.key"
+    if world.from_root(lambda: page.exists() and note.exists() and note.read_text() == task.key):
+        return
+    pieces = report_pieces(plan.job, results)
+
+    def make(number: int) -> None:
+        with store.running(Task("draw", pieces[number].name, task.key)):
+            pieces[number].write(store.folder)
+
+    def finish() -> None:
+        with store.running(task):
+            write_page(plan.job, results, pieces, store.folder)
+            write_whole(note, task.key)
+
+    with_progress(world, "Drawing figures", make, range(len(pieces)))
+    world.from_root(finish)
+
+
+def run_array_task(job_file: Path, folder: Path, number: int, world: World, *, per_bin: bool) -> int:
+    """Fit one sample, or one redshift bin, beside other such tasks. It writes only files of its own."""
+    plan, store = checked_plan(job_file, world), Store(folder)
+    units = plan.units_of_work(per_bin=per_bin)
+    if not 0 <= number < len(units):
+        raise InputError(f"--task {number}: this job's tasks run from 0 to {len(units) - 1}.")
+
+    def claim() -> None:
+        if not all(store.has(plan.measurements[name]) for name in units[number]):
+            raise InputError(f"{folder} has no measurements for this job. Run `mpihod measure` on it first.")
+        locks.enter_context(store.claim(shared=True))
+
+    def converged() -> bool:
+        own = [fit.task for fit in plan.fits if fit.samples[0].name in units[number]]
+        return all(store.load(task, FitOutcome).fit.converged for task in own if store.has(task))
+
+    with ExitStack() as locks:
+        world.from_root(claim)
+        return _exit_status(fit_samples(plan, store, world, units[number]), world.from_root(converged))
+
+
+def run_mock(job_file: Path, folder: Path, world: World) -> int:
+    """Draw the job's mock fields, which `run` would also do, and write down their truth."""
+    plan, store = world.from_root(lambda: make_plan(read_job(job_file))), Store(folder)
+    if not plan.mocks:
+        raise InputError(
+            f"{job_file} has nothing to draw. Add a [mock] table, and a field with no `catalogue`."
+        )
+
+    def write_truth() -> None:
+        truths = {sample.name: truth_of(plan, sample) for sample in plan.job.catalogue_samples}
+        for name in plan.mocks:
+            place = surveying.mock_folder(plan, store, name)
+            write_whole(
+                place / "truth.json", json.dumps({"units": plan.job.units, "samples": truths}, indent=1)
+            )
+            print(place / "catalogue.fits")
+
+    with ExitStack() as locks:
+        world.from_root(lambda: bool(locks.enter_context(store.claim())))
+        _draw_mocks(plan, store, world)
+        world.from_root(write_truth)
+    announce(world, "`mpihod run` on the same job and folder will measure and fit this mock")
+    return 0
