@@ -73,7 +73,7 @@ class MaskedFootprint:
         if not (self.keep or self.veto):
             return self.bounds.area_deg2
         rng = random_stream(0, "area")  # The area belongs to the masks, whatever the job's seed.
-        for points in 1 << np.arange(15, 23):
+        for points in (1 << 15, 1 << 17, 1 << 18, 1 << 20):
             fillings = [self._lattice_mean(points, rng) if self._tiles.area_deg2 else 0.0 for _ in range(8)]
             filling = float(np.mean(fillings))
             if filling < _LEAST_FILLING:
@@ -85,7 +85,7 @@ class MaskedFootprint:
             error = np.std(fillings, ddof=1) / np.sqrt(len(fillings)) / filling
             if error < _AREA_ERROR:
                 break
-        else:
+        if error > 2 * _AREA_ERROR:
             logger.warning(
                 "The masks are so finely divided that their area is uncertain by %.2f%%", 100 * error
             )

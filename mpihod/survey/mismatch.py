@@ -20,6 +20,7 @@ _RANDOMS_PER_CELL = 16
 
 _SIZEABLE = 0.02  # Sky without galaxies adds about its share of the footprint to w.
 _MOST_STRAYS = 0.01
+_LARGEST_CLUMP = 20  # No survey has all of its galaxies in isolated groups that are richer than this.
 
 Repair = Callable[[FloatArray, FloatArray], tuple[FloatArray, FloatArray]]
 _REPAIRS: dict[str, Repair] = {
@@ -123,31 +124,35 @@ def _inside_out(footprint: MaskedFootprint, probes: _Probes, kept: np.ndarray) -
 
 
 def _empty_sky(probes: _Probes, galaxies_by_probe: np.ndarray) -> str | None:
-    """Look, at every cell size, for more empty cells than the galaxies' own clustering explains.
-
-    Galaxies that come in clumps leave a cell empty with a chance of about exp(-clumps), where clumps =
-    mean² / variance of the counts. Both are taken from the upper quantiles of the occupied cells, which
-    the gap that is sought does not disturb.
-    """
-    worst_share, worst_place = 0.0, ""
-    for level in range(1, (len(galaxies_by_probe) // _RANDOMS_PER_CELL).bit_length()):
+    """Look, at every cell size, for more empty cells than the galaxies' own clustering explains."""
+    largest_share, emptiest = _SIZEABLE, None
+    excess = 1.0  # Variance / mean of the counts, which can only grow with the size of a cell.
+    for level in range((len(galaxies_by_probe) // _RANDOMS_PER_CELL).bit_length() - 1, 0, -1):
         counts = galaxies_by_probe.reshape(1 << level, -1).sum(axis=1)
-        empty = counts <= 0.02 * np.quantile(counts, 0.84)
-        median, upper = np.quantile(counts[~empty], [0.5, 0.84])
-        clumps = median**2 / max((upper - median) ** 2, median)
-        if (~empty).sum() < 16:  # Too few cells to measure clustering: allow for a great deal.
-            clumps = min(clumps, median / 8)
-        share = empty.mean()
-        by_chance = 20 * np.exp(-clumps)
-        if share > max(_SIZEABLE, by_chance, worst_share) and empty.sum() * clumps > 30:
-            cells = probes.vectors.reshape(len(counts), -1, 3)
-            worst_share, worst_place = share, _place(cells[empty][0].mean(axis=0))
-    if not worst_share:
+        empty = counts <= 0.02 * np.quantile(counts, 0.84)  # A few galaxies stray in at a gap's edge.
+        typical, upper = np.quantile(counts[~empty], [0.5, 0.84])  # The edges of a gap leave these alone.
+        excess = max(
+            excess, counts.var() / counts.mean() if counts.mean() < 3 else (upper - typical) ** 2 / typical
+        )
+        surprise = _void_surprise(typical, excess * (1 + 3 / np.sqrt((~empty).sum())))  # With its error.
+        if empty.mean() > max(largest_share, 20 * np.exp(-surprise)) and empty.sum() * surprise > 30:
+            centres = probes.vectors.reshape(len(counts), -1, 3).mean(axis=1)
+            isolation, _ = KDTree(centres[~empty]).query(centres[empty])
+            largest_share, emptiest = empty.mean(), centres[empty][isolation.argmax()]
+    if emptiest is None:
         return None
     return (
-        f"at least {worst_share:.0%} of the footprint has no galaxies, as at {worst_place}. Is the box too "
-        "wide, a hole missing from `veto`, a mask inside out, or are the randoms for other sky?"
+        f"at least {largest_share:.0%} of the footprint has no galaxies, as at {_place(emptiest)}. Is the "
+        "box too wide, a hole missing from `veto`, a mask inside out, or are the randoms for other sky?"
     )
+
+
+def _void_surprise(mean: float, excess: float) -> float:
+    """-ln of the chance that clustering leaves a cell empty, given the counts' mean and variance / mean.
+
+    This is the negative binomial's, with its logarithm held to 2: compact groups leave that many voids.
+    """
+    return max(mean / excess * np.clip(np.log(excess), 1, 2), mean / _LARGEST_CLUMP)
 
 
 def _place(vector: FloatArray) -> str:
