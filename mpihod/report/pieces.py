@@ -1,0 +1,73 @@
+"""The parts of a report. Making one is cheap: its work waits until a rank writes it."""
+
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import matplotlib.style
+from astropy.table import Table
+from matplotlib.figure import Figure
+
+from mpihod.naming import file_stem
+from mpihod.report.style import PNG_DPI, RASTER_DPI, STYLE
+from mpihod.report.summary import as_ecsv
+from mpihod.storage import write_whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece:
+    """A part of the report that any rank can write on its own. The caption is plain text."""
+
+    name: str
+    kind: Literal["figure", "table", "export"]
+    section: str
+    caption: str
+    files: tuple[str, ...]  # within the output folder; the page shows the first
+    contents: Callable[[], tuple[bytes | str, ...]]  # of those files
+    slow: bool = False
+
+    def write(self, folder: Path) -> None:
+        for file, content in zip(self.files, self.contents(), strict=True):
+            write_whole(folder / file, content)
+
+
+def figure_piece(
+    name: str, section: str, caption: str, draw: Callable[[], Figure], *, slow: bool = False
+) -> Piece:
+    """`draw` runs under the report's style, and places its own axes: see `style.panels`."""
+
+    def contents() -> tuple[bytes, bytes]:
+        png, pdf = io.BytesIO(), io.BytesIO()
+        with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
+            figure = draw()
+            figure.savefig(png, format="png", dpi=PNG_DPI)
+            figure.savefig(pdf, format="pdf", dpi=RASTER_DPI, metadata={"CreationDate": None})
+        return png.getvalue(), pdf.getvalue()
+
+    files = tuple(f"figures/{file_stem(name)}.{suffix}" for suffix in ("png", "pdf"))
+    return Piece(
+        name=name, kind="figure", section=section, caption=caption, files=files, contents=contents, slow=slow
+    )
+
+
+def table_piece(
+    name: str,
+    section: str,
+    caption: str,
+    build: Callable[[], Table],
+    latex: Callable[[Table], str] | None = None,
+) -> Piece:
+    """The page shows columns `x`, `x_lo` and `x_hi` as one value with its errors."""
+
+    def contents() -> tuple[str, ...]:
+        table = build()
+        return (as_ecsv(table), latex(table)) if latex else (as_ecsv(table),)
+
+    files = tuple(
+        f"tables/{file_stem(name)}.{suffix}" for suffix in (("ecsv", "tex") if latex else ("ecsv",))
+    )
+    return Piece(name=name, kind="table", section=section, caption=caption, files=files, contents=contents)

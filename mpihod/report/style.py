@@ -1,0 +1,121 @@
+"""The look of the figures. Margins are fixed and ticks few, because layout passes and text take the time."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, Locator, NullLocator
+
+PNG_DPI, RASTER_DPI = 130, 200
+
+# Okabe & Ito's colours, which stay distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = COLOURS
+GREY, PALE = "#666666", "#E8E8E8"
+MARKERS = "osD^vP"
+
+STYLE: dict[str, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.titley": 1.0,
+    "axes.linewidth": 0.7,
+    "axes.formatter.useoffset": False,
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
+    "xtick.direction": "in",
+    "ytick.direction": "in",
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.5,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+}
+
+THETA_LABEL, W_LABEL = r"$\theta$ [deg]", r"$w(\theta)$"
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def plain(text: str) -> str:
+    """A user's text, which matplotlib must not read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def mass_unit(units: str) -> str:
+    return r"h^{-1}\,\mathrm{M}_\odot" if "/h" in units else r"\mathrm{M}_\odot"
+
+
+def log_mass_label(units: str, symbol: str = r"M_\mathrm{h}") -> str:
+    return rf"$\log\,({symbol}\,/\,{mass_unit(units)})$"
+
+
+def length_label(units: str, symbol: str = "r") -> str:
+    return f"${symbol}$ [$h^{{-1}}$ Mpc]" if "/h" in units else f"${symbol}$ [Mpc]"
+
+
+def density_label(units: str, symbol: str = r"n_\mathrm{g}") -> str:
+    return f"${symbol}$ [$h^3$ Mpc$^{{-3}}$]" if "/h" in units else f"${symbol}$ [Mpc$^{{-3}}$]"
+
+
+def panels(
+    rows: int = 1,
+    columns: int = 1,
+    *,
+    size: tuple[float, float] = (3.9, 2.9),
+    gap: tuple[float, float] = (0.75, 0.55),
+    margins: tuple[float, float, float, float] = (0.75, 0.55, 0.2, 0.3),
+    count: int | None = None,
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its first `count` axes, row by row. In inches; margins are left, bottom, right, top."""
+    left, bottom, right, top = margins
+    width = left + columns * (size[0] + gap[0]) - gap[0] + right
+    height = bottom + rows * (size[1] + gap[1]) - gap[1] + top
+    figure, axes = Figure(figsize=(width, height)), []
+    for number in range(rows * columns if count is None else count):
+        row, column = divmod(number, columns)
+        x, y = left + column * (size[0] + gap[0]), bottom + (rows - 1 - row) * (size[1] + gap[1])
+        axes.append(figure.add_axes((x / width, y / height, size[0] / width, size[1] / height)))
+    return figure, axes
+
+
+def log_ticks(lo: float, hi: float, most: int = 6) -> np.ndarray:
+    """Round numbers between two positive limits."""
+    decades = 10.0 ** np.arange(math.floor(math.log10(lo)), math.ceil(math.log10(hi)) + 1)
+    for steps in ([1], [1, 3], [1, 2, 5], np.arange(1, 10), np.arange(1, 10, 0.2)):
+        ticks = np.outer(decades, steps).ravel()
+        ticks = ticks[(ticks >= lo * 0.999) & (ticks <= hi * 1.001)]
+        if len(ticks) >= 2:
+            break
+    return ticks[:: math.ceil(len(ticks) / most) or 1]
+
+
+def tick_text(value: float, _position: int | None = None) -> str:
+    """Without mathtext, which takes milliseconds for each label."""
+    if value == 0 or 0.999e-3 <= abs(value) < 1e4:
+        return f"{value:g}".replace("-", "−")
+    mantissa, exponent = f"{value:.2e}".split("e")
+    factor = f"{float(mantissa):g}×".replace("-", "−") if float(mantissa) != 1 else ""
+    return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"
+
+
+class _FewLogTicks(Locator):
+    def __call__(self) -> list[float]:
+        assert self.axis
+        return log_ticks(*sorted(self.axis.get_view_interval())).tolist()
+
+    def nonsingular(self, v0: float, v1: float) -> tuple[float, float]:
+        if not 0 < v0 <= v1 < np.inf:
+            return 0.1, 10
+        return (v0, v1) if v0 < v1 else (v0 / 2, v1 * 2)
+
+
+def log_axes(axes: Axes, which: Literal["x", "y", "xy"] = "xy") -> None:
+    """Logarithmic scales, with ticks that are cheap to draw."""
+    for name in which:
+        axes.set(**{f"{name}scale": "log"})
+        axis = axes.xaxis if name == "x" else axes.yaxis
+        axis.set_major_locator(_FewLogTicks())
+        axis.set_major_formatter(FuncFormatter(tick_text))
+        axis.set_minor_locator(NullLocator())
