@@ -16,9 +16,13 @@ from mpihod.job.footprint import MaskSource
 logger = logging.getLogger(__name__)
 
 PIXEL_SYSTEMS = ("image", "physical")
-_SYSTEMS = {name: name for name in ("icrs", "fk5", "fk4", "galactic", "ecliptic", *PIXEL_SYSTEMS)}
+_SYSTEMS = {name: name for name in ("icrs", "fk5", "fk4", "galactic", *PIXEL_SYSTEMS)}
 _SYSTEMS |= {"j2000": "fk5", "b1950": "fk4"}
 _UNPLACED_SYSTEMS = re.compile(r"wcs[a-z0]?|linear|amplifier|detector|tile")
+_NO_EQUINOX = (
+    'DS9 does not record the equinox of ecliptic coordinates, which moves them by 50" a year. '
+    "Save the regions in fk5 or icrs"
+)
 _SHAPES = ("circle", "annulus", "ellipse", "box", "rotbox", "polygon")
 _WITHOUT_AREA = {"point", "line", "vector", "text", "ruler", "compass", "projection", "segment"}
 _DEGREES_PER = {"": 1.0, "d": 1.0, "°": 1.0, "'": 1 / 60, '"': 1 / 3600, "r": 180 / math.pi}
@@ -48,6 +52,8 @@ def parse_regions(source: MaskSource, text: str) -> list[Shape]:
     shapes: list[Shape] = []
     left_out: Counter[str] = Counter()
     system: str = source.frame or "physical"
+    if system == "ecliptic":
+        raise InputError(f"{source.file}: {_NO_EQUINOX}.")
     for number, line in enumerate(text.lower().split("\n"), start=1):
         if line.lstrip().startswith("#"):
             name = line.lstrip("# \t").partition("(")[0]
@@ -92,6 +98,8 @@ def parse_regions(source: MaskSource, text: str) -> list[Shape]:
 def _system(name: str, arguments: str, source: MaskSource) -> str:
     if name.endswith("panda"):
         raise ValueError("sectors are not read. Draw this one as a polygon")
+    if name == "ecliptic":
+        raise ValueError(_NO_EQUINOX)
     if _UNPLACED_SYSTEMS.fullmatch(name):
         raise ValueError(
             "this system does not say where on the sky a shape is. Save the regions in fk5 or icrs"
@@ -151,7 +159,7 @@ def _has_area(shape: Shape) -> bool:
 def _position(x: str, y: str, system: str) -> tuple[float, float]:
     if system in PIXEL_SYSTEMS:
         return _number(x, on_sky=False), _number(y, on_sky=False)
-    lon_deg, lat_deg = _angle_deg(x, hours=system not in ("galactic", "ecliptic")), _angle_deg(y, hours=False)
+    lon_deg, lat_deg = _angle_deg(x, hours=system != "galactic"), _angle_deg(y, hours=False)
     if abs(lat_deg) > 90 or abs(lon_deg) > 720:
         raise ValueError(f"({x}, {y}) is not on the sky. Are the coordinates swapped, or in pixels?")
     return lon_deg, lat_deg

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 from astropy import coordinates
 from astropy.io import fits
@@ -15,12 +16,12 @@ from mpihod.job.footprint import MaskSource
 from mpihod.survey.masks.fits_file import choose_hdu
 from mpihod.survey.sphere import unit_vectors
 
-SkyFrame = coordinates.BaseCoordinateFrame
+SkyFrame: TypeAlias = coordinates.BaseCoordinateFrame
 
 FRAMES: dict[str, SkyFrame] = {
     "icrs": coordinates.ICRS(),
     "fk5": coordinates.FK5(),
-    "fk4": coordinates.FK4(),
+    "fk4": coordinates.FK4(obstime="J2000"),  # Old coordinates of a modern image, as DS9 writes them.
     "galactic": coordinates.Galactic(),
     "ecliptic": coordinates.BarycentricMeanEcliptic(),
 }
