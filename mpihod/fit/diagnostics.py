@@ -21,7 +21,7 @@ def _halves(chain: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
 
 
 def split_r_hat(chain: FloatArray) -> FloatArray:
-    """For each parameter of a chain (step, walker, parameter), over all walkers (Gelman et al. 2013, §11.4)."""
+    """For each parameter of a chain (step, walker, parameter), over walkers (Gelman et al. 2013, §11.4)."""
     _, within, total = _halves(chain)
     return np.sqrt(total / np.maximum(within, 1e-300))
 
@@ -45,7 +45,7 @@ def chi2_flags(chi2: float, dof: int) -> dict[str, str]:
     if probability >= _BAD_FIT_PROBABILITY:
         return {}
     return {
-        "bad chi2": f"χ² = {chi2:.1f} for {dof} degrees of freedom has a probability of {probability:.1g}: the "
+        "bad chi2": f"χ² = {chi2:.1f} for {dof} degrees of freedom has probability {probability:.1g}: the "
         "model does not describe the data within their errors."
     }
 

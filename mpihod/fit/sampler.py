@@ -15,8 +15,11 @@ from mpihod.fit.slice_steps import take_steps
 from mpihod.fit.transport import Transport, learn_transport
 from mpihod.job.model import SamplerKeys
 
-_BURN_IN_SWEEPS = (6, 10, 20)  # the map is learnt afresh after each; a sweep is a step for each parameter
-_FIRST_CHECK_SWEEPS, _RETHINK_SWEEPS = 40, 100
+# Burn-in's stages, as (temperature, steps per parameter). The map is learnt afresh after each. The hot ones
+# let walkers find the plateaus, wide but low, that open where a parameter ceases to matter.
+_BURN_IN = ((6, 5), (4, 6), (2.5, 6), (1.5, 6), (1, 10))
+_FIRST_CHECK_SWEEPS = 25
+_TRAINING_POINTS, _KEPT_FOR_TRAINING = 2500, 400
 _RUN_STEPS = 50
 
 
@@ -48,6 +51,7 @@ class Chain:
     transport: Transport
     positions: FloatArray  # (step, walker of any ensemble, parameter), since the map last changed
     log_posterior: FloatArray
+    earlier: FloatArray  # some points of the stage before, so that the map does not forget rare regions
     stage: int = 0
     steps: int = 0  # burn-in included
     next_check: int = 0
@@ -63,6 +67,7 @@ class _Run:
     transport: Transport
     start: FloatArray
     steps: range
+    temperature: float
     rng: np.random.Generator
 
 
@@ -82,12 +87,16 @@ def sample(
     yield chain
     while not chain.finished:
         steps = range(chain.steps, chain.steps + min(_RUN_STEPS, chain.next_check - len(chain.positions)))
+        temperature = _BURN_IN[chain.stage][0] if chain.stage < len(_BURN_IN) else 1
         runs = [
-            _Run(chain.transport, start, steps, random_stream(seed, name, ensemble, steps.start))
+            _Run(chain.transport, start, steps, temperature, random_stream(seed, name, ensemble, steps.start))
             for ensemble, start in enumerate(chain.walkers)
         ]
         if wants_pool and crew.size > 1:
-            results = [take_steps(partial(_pooled, crew), r.transport, r.start, r.steps, r.rng) for r in runs]
+            results = [
+                take_steps(partial(_pooled, crew), r.transport, r.start, r.steps, r.temperature, r.rng)
+                for r in runs
+            ]
         else:
             results = crew.map(_run, runs)
         positions, log_posterior, calls = zip(*results, strict=True)
@@ -105,7 +114,7 @@ def sample(
 
 
 def _run(likelihood: Likelihood, run: _Run) -> tuple[FloatArray, FloatArray, int]:
-    return take_steps(likelihood.log_posterior, run.transport, run.start, run.steps, run.rng)
+    return take_steps(likelihood.log_posterior, run.transport, run.start, run.steps, run.temperature, run.rng)
 
 
 def _pooled(crew: Crew, batch: FloatArray) -> FloatArray:
@@ -116,8 +125,8 @@ def _pooled(crew: Crew, batch: FloatArray) -> FloatArray:
 
 
 def _stage_steps(stage: int, parameters: int, keys: SamplerKeys, steps_taken: int) -> int:
-    if stage < len(_BURN_IN_SWEEPS):
-        return max(1, min(_BURN_IN_SWEEPS[stage] * max(parameters, 4), keys.max_steps // 6))
+    if stage < len(_BURN_IN):
+        return max(1, min(_BURN_IN[stage][1] * max(parameters, 4), keys.max_steps // (2 * len(_BURN_IN))))
     return min(_FIRST_CHECK_SWEEPS * parameters, keys.max_steps - steps_taken)
 
 
@@ -131,9 +140,10 @@ def _start(likelihood: Likelihood, keys: SamplerKeys, rng: np.random.Generator) 
     return Chain(
         optimum=optimum,
         walkers=cloud[:everyone].reshape(keys.ensembles, walkers, parameters),
-        transport=learn_transport(cloud, prior.upper - prior.lower, independent=1),
+        transport=learn_transport(cloud, prior.lower, prior.upper, independent=1),
         positions=np.zeros((0, everyone, parameters)),
         log_posterior=np.zeros((0, everyone)),
+        earlier=cloud[:0],
         next_check=_stage_steps(0, parameters, keys, 0),
     )
 
@@ -141,7 +151,7 @@ def _start(likelihood: Likelihood, keys: SamplerKeys, rng: np.random.Generator) 
 def _review(chain: Chain, likelihood: Likelihood, keys: SamplerKeys, rng: np.random.Generator) -> Chain:
     """Stop, carry on, or learn a better map from the steps so far and count those as burn-in."""
     length, _, parameters = chain.positions.shape
-    if chain.stage < len(_BURN_IN_SWEEPS):
+    if chain.stage < len(_BURN_IN):
         return _next_stage(chain, likelihood, keys, rng)
     ess, r_hat = (
         float(effective_sample_size(chain.positions).min()),
@@ -152,7 +162,7 @@ def _review(chain: Chain, likelihood: Likelihood, keys: SamplerKeys, rng: np.ran
     if converged or chain.steps >= keys.max_steps:
         return replace(chain, finished=True)
     to_mix = (r_hat**2 - 1) / (keys.max_r_hat**2 - 1)  # both fall as one over the length
-    has_had_its_chance = length >= _RETHINK_SWEEPS * parameters * 2 ** (chain.stage - len(_BURN_IN_SWEEPS))
+    has_had_its_chance = length >= _FIRST_CHECK_SWEEPS * parameters * 2 ** (chain.stage - len(_BURN_IN))
     if to_mix > 2.5 and has_had_its_chance and chain.steps < keys.max_steps / 3:
         return _next_stage(chain, likelihood, keys, rng)
     more = int(length * np.clip(1.05 * max(to_mix, keys.min_ess / ess) - 1, 0.1, 0.6)) + 1
@@ -167,17 +177,18 @@ def _next_stage(chain: Chain, likelihood: Likelihood, keys: SamplerKeys, rng: np
     free = np.flatnonzero(typical > np.median(typical) - 10 - np.sqrt(2 * parameters))
     walkers = settled[-1, rng.choice(free, everyone)]
     walkers[free] = settled[-1, free]
-    independent = len(free) * (1 + len(settled) / (3 * parameters))
-    width = likelihood.prior.upper - likelihood.prior.lower
-    enough = settled[:, free, 0].size > 8 * parameters
+    points = rng.permutation(settled[:, free].reshape(-1, parameters))[:_TRAINING_POINTS]
+    independent = len(free) * (1 + len(settled) / parameters)
+    prior, transport = likelihood.prior, chain.transport
+    if len(points) > 8 * parameters:
+        transport = learn_transport(np.vstack([points, chain.earlier]), prior.lower, prior.upper, independent)
     return replace(
         chain,
         walkers=walkers.reshape(chain.walkers.shape),
-        transport=learn_transport(settled[:, free].reshape(-1, parameters), width, independent)
-        if enough
-        else chain.transport,
+        transport=transport,
         positions=chain.positions[:0],
         log_posterior=chain.log_posterior[:0],
+        earlier=points[:_KEPT_FOR_TRAINING],
         stage=chain.stage + 1,
         next_check=_stage_steps(chain.stage + 1, parameters, keys, chain.steps),
     )

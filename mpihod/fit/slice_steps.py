@@ -8,22 +8,29 @@ from contextlib import contextmanager
 import numpy as np
 
 from mpihod.arrays import FloatArray
-from mpihod.fit.transport import Transport, to_parameters, to_straight
+from mpihod.fit.transport import Transport, to_parameters, to_torus
 
-_SLICE_WIDTH = 7.0  # in the straightened posterior's standard deviations
+_AXES_IN_A_BLOCK = 5
 
 
-class _AxisMove:
-    """A zeus move along each axis in turn. Were the axes independent, one sweep would forget the start."""
+class _TorusMove:
+    """A zeus move that takes turns along all axes, a few, and one.
 
-    def __init__(self, first_step: int) -> None:
-        self._half_steps = 2 * first_step
+    Where the map is good, a step along all axes lands anywhere in the posterior at the first try. Steps along
+    fewer axes still work where it is poor.
+    """
 
-    def get_direction(self, others: FloatArray, scale: float) -> tuple[FloatArray, bool]:
-        directions = np.zeros_like(others)
-        directions[:, self._half_steps // 2 % others.shape[1]] = scale
+    def __init__(self, first_step: int, rng: np.random.Generator) -> None:
+        self._half_steps, self._rng = 2 * first_step, rng
+
+    def get_direction(self, others: FloatArray, _scale: float) -> tuple[FloatArray, bool]:
+        walkers, axes = others.shape
+        turn, phase = divmod(self._half_steps // 2, 3)
         self._half_steps += 1
-        return directions, False
+        if phase == 2:
+            return np.eye(axes)[np.full(walkers, turn % axes)], False
+        moving = 1 if phase == 0 else self._rng.permutation(axes) < _AXES_IN_A_BLOCK
+        return self._rng.standard_normal((walkers, axes)) * moving, False
 
 
 def take_steps(
@@ -31,35 +38,36 @@ def take_steps(
     transport: Transport,
     start: FloatArray,
     steps: range,
+    temperature: float,
     rng: np.random.Generator,
 ) -> tuple[FloatArray, FloatArray, int]:
-    """The walkers' parameters and log posteriors after each step, and the number of likelihood calls.
+    """The walkers' parameters and log posteriors (over the temperature) at each step, and the calls made.
 
     The result depends on the arguments alone, so a chain resumes exactly from any run's end.
     """
     calls = 0
 
-    def log_density(straight: FloatArray) -> FloatArray:
+    def log_density(torus: FloatArray) -> FloatArray:
         nonlocal calls
-        calls += len(straight)
-        parameters, log_jacobian = to_parameters(transport, straight)
-        return log_posterior(parameters) + log_jacobian
+        calls += len(torus)
+        parameters, log_jacobian = to_parameters(transport, torus)
+        return log_posterior(parameters) / temperature + log_jacobian
 
     with _borrowed_globals(rng):
         import zeus
 
-        # The slice's width is known here, so maxsteps=1 spares zeus the search for it.
+        # One turn of the torus holds every slice, so maxsteps=1 spares zeus the search for its ends.
         sampler = zeus.EnsembleSampler(
-            *start.shape, log_density, moves=[_AxisMove(steps.start)], mu=_SLICE_WIDTH, tune=False, maxsteps=1,
+            *start.shape, log_density, moves=[_TorusMove(steps.start, rng)], tune=False, maxsteps=1,
             vectorize=True, verbose=False, check_walkers=False,
         )  # fmt: skip
         # zeus's own method would unpack every result, one walker at a time, in search of blobs.
-        sampler.compute_log_prob = lambda straight: (log_density(straight), None)
-        sampler.run_mcmc(to_straight(transport, start), len(steps), progress=False)
-    straight = sampler.get_chain()
-    parameters, log_jacobian = to_parameters(transport, straight.reshape(-1, start.shape[1]))
+        sampler.compute_log_prob = lambda torus: (log_density(torus), None)
+        sampler.run_mcmc(to_torus(transport, start), len(steps), progress=False)
+    torus = sampler.get_chain()
+    parameters, log_jacobian = to_parameters(transport, torus.reshape(-1, start.shape[1]))
     return (
-        parameters.reshape(straight.shape),
+        parameters.reshape(torus.shape),
         sampler.get_log_prob() - log_jacobian.reshape(len(steps), -1),
         calls,
     )

@@ -54,8 +54,8 @@ class Geach12(Hod):
         widths, factors = values[..., [1, 6]], values[..., 2:5]
         if widths.min() <= 0 or factors.min() < 0 or factors[..., :2].max() > 1:
             raise InputError(
-                "geach12 needs widths above 0, f_a and f_b from 0 to 1, and f_s not negative. Mend their priors "
-                "or values."
+                "geach12 needs widths above 0, f_a and f_b from 0 to 1, and f_s not negative. Mend their "
+                "priors or values."
             )
 
     def components(self, values: FloatArray) -> tuple[Any, Any]:

@@ -94,12 +94,25 @@ def measure_sample(
     covariance = np.diag(np.diag(covariance)) if keys.is_diagonal else covariance.copy()
     np.fill_diagonal(covariance, np.maximum(np.diag(covariance), least_variance))
 
+    def estimate_with_band(smoother: Smoother) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """w, and its 16th and 84th percentiles."""
+        w = landy_szalay(whole, smoother)[0]
+        if not resampled:
+            error = np.sqrt(np.diag(shot_noise(dd, smoother)))
+        elif jackknife:
+            error = np.sqrt(np.diag(resampling.scatter(landy_szalay(resampled, smoother), jackknife=True)))
+        else:
+            lower, upper = np.percentile(landy_szalay(resampled, smoother), [16, 84], axis=0)
+            return w, lower, upper
+        return w, w - error, w + error
+
     curve = None
     if is_kernel:
         close = estimator.gaussians(edges_deg, np.geomspace(*keys.theta_deg, _CURVE_POINTS), bandwidth_dex)
-        curve = _curve(
-            whole, resampled, close, bandwidth_dex, None if resampled else shot_noise(dd, close), jackknife
-        )
+        bins = estimator.top_hats(edges_deg, estimator.log_edges(keys.theta_deg, len(w)))
+        binned_w, lower, upper = estimate_with_band(bins)
+        binned = bins.theta_deg, binned_w, (upper - lower) / 2
+        curve = Curve(close.theta_deg, *estimate_with_band(close), bandwidth_dex, *binned)
     effective_count = totals.sum() ** 2 / squares.sum()
     relative_error = np.sqrt(abundance.fractional_variance(effective_count, totals, amplitude, window))
     measurement = Measurement(
@@ -161,24 +174,6 @@ def _resample(
         for one, start, stop in zip(sample.counts, first_patch[:-1], first_patch[1:], strict=True)
     ]
     return resampled, (weights.inside @ galaxies / total) / (weights.inside @ areas / areas.sum())
-
-
-def _curve(
-    whole: Sequence[NormalisedCounts],
-    resampled: Sequence[NormalisedCounts],
-    smoother: Smoother,
-    bandwidth_dex: float,
-    covariance: FloatArray | None,
-    jackknife: bool,
-) -> Curve:
-    w = landy_szalay(whole, smoother)[0]
-    if covariance is None and not jackknife:
-        lower, upper = np.percentile(landy_szalay(resampled, smoother), [16, 84], axis=0)
-        return Curve(smoother.theta_deg, w, lower, upper, bandwidth_dex)
-    if covariance is None:
-        covariance = resampling.scatter(landy_szalay(resampled, smoother), jackknife=True)
-    error = np.sqrt(np.diag(covariance))
-    return Curve(smoother.theta_deg, w, w - error, w + error, bandwidth_dex)
 
 
 def _smoothed(counts: PatchCounts, smoother: Smoother) -> PatchCounts:

@@ -14,13 +14,16 @@ from mpihod.survey.nz import RedshiftDistribution
 
 @dataclass(frozen=True)
 class Curve:
-    """A kernel estimate on close angles, with its 16th and 84th percentiles."""
+    """A kernel estimate on close angles, with its 16th and 84th percentiles, and the same pairs in bins."""
 
     theta_deg: FloatArray
     w: FloatArray
     w_lo: FloatArray
     w_hi: FloatArray
     bandwidth_dex: float
+    binned_theta_deg: FloatArray
+    binned_w: FloatArray
+    binned_w_err: FloatArray
 
 
 @dataclass(frozen=True)

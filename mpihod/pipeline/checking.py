@@ -74,8 +74,8 @@ def _check_angles(job: Job, sample: Sample, theta_deg: np.ndarray) -> None:
     if samples < needed:
         key = "patches" if samples == clustering.patches else "realisations"
         raise InputError(
-            f"clustering.{key} = {samples} is too few for the errors of {max(fitted)} bins: that takes at least "
-            f"{needed}. Use more {key} or fewer bins."
+            f"clustering.{key} = {samples} is too few for the errors of {max(fitted)} bins: that takes "
+            f"at least {needed}. Use more {key} or fewer bins."
         )
 
 
@@ -89,8 +89,8 @@ def _check_priors(job: Job, fit: FitTask) -> None:
     ]
     if any(hod.log_mstar_max is not None and not hod.takes_mass_bins for hod in hods):
         raise InputError(
-            f"Sample {names[0]!r} is a bin in stellar mass, which this HOD cannot describe. Use log_mstar_min, "
-            'or hod = "leauthaud11".'
+            f"Sample {names[0]!r} is a bin in stellar mass, which this HOD cannot describe. Use "
+            'log_mstar_min, or hod = "leauthaud11".'
         )
     prior = fit_prior(names, hods, fit.samples[0].keys.contamination, job.priors)
     if job.sampler.walkers and job.sampler.walkers < 2 * len(prior.free):
@@ -104,5 +104,5 @@ def _check_priors(job: Job, fit: FitTask) -> None:
     lightest, heaviest = map(hod.haloes.cosmology.log_mass_from_msun, LOG_MASS_RANGE_MSUN)
     if not np.sum(hod.occupation(values, np.arange(lightest, heaviest - 1, 0.02)), axis=0).max() > 1e-3:
         raise InputError(
-            "priors: they exclude everything, for no halo holds a galaxy. Masses are logarithms, like 12."
+            "priors: they exclude everything, for no halo holds a galaxy. Masses are logarithms."
         )
