@@ -137,8 +137,9 @@ def learn_transport(
         quantiles[stage] = _widened_quantiles(residual * np.exp(-gain * log_spread))
     table = np.array(terms).reshape(-1, 5)
     return Transport(
-        order, lower[order], (upper - lower)[order], np.column_stack([u.min(axis=0), u.max(axis=0)]), linear, np.array(term_start),
-        table[:, :2].astype(np.int64), table[:, 2:4].copy(), table[:, 4].copy(), quantiles,
+        order, lower[order], (upper - lower)[order], np.transpose([u.min(axis=0), u.max(axis=0)]).copy(),
+        linear, np.array(term_start), table[:, :2].astype(np.int64), table[:, 2:4].copy(),
+        table[:, 4].copy(), quantiles,
     )  # fmt: skip
 
 

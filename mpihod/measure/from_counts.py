@@ -1,6 +1,5 @@
 """From a sample's counts to its measurement."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np

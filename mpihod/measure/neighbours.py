@@ -13,6 +13,7 @@ from mpihod.arrays import FloatArray, IntArray
 from mpihod.compiled import compiled
 
 _ROWS_PER_REACH, _COLUMNS_PER_REACH, _MAX_CELLS_PER_SIDE = 8, 32, 1024
+_MOST_DISCS_PER_POINT = 5
 _LANES = 4  # separate histograms, so that runs of pairs in one bin do not wait for each other
 
 
@@ -48,6 +49,9 @@ def counts_per_point(
         return np.zeros((xyz.shape[1], len(edges) - 1))
     grid = _make_grid(np.ascontiguousarray(other_xyz), edges[-1])
     weight = np.ones(len(grid.order)) if other_weight is None else other_weight[grid.order]
+    # Discs take SIMD comparisons alone, but test a point once for each disc that holds it.
+    if np.sum((edges / edges[-1]) ** 2) < _MOST_DISCS_PER_POINT:
+        return np.diff(_counts_in_discs(np.ascontiguousarray(xyz), grid, weight, edges))
     return _counts_per_point(np.ascontiguousarray(xyz), grid, weight, _make_bins(edges))
 
 
@@ -111,6 +115,23 @@ def _candidates(grid: _Grid, y: float, z: float, reach: float, spans: IntArray) 
             spans[count, 1] = grid.cell_start[row * grid.columns + right]
             count += 1
     return count
+
+
+@compiled
+def _counts_in_discs(xyz: FloatArray, grid: _Grid, weight: FloatArray, radii: FloatArray) -> FloatArray:
+    counts, spans = np.empty((xyz.shape[1], len(radii))), np.empty((grid.rows, 2), dtype=np.int64)
+    xs, ys, zs = grid.xyz[0], grid.xyz[1], grid.xyz[2]
+    for point in range(xyz.shape[1]):
+        x, y, z = xyz[0, point], xyz[1, point], xyz[2, point]
+        for disc, radius in enumerate(radii):
+            total, limit = 0.0, radius * radius
+            for span in range(_candidates(grid, y, z, radius, spans)):
+                for other in range(np.uint64(spans[span, 0]), np.uint64(spans[span, 1])):
+                    distance2 = (xs[other] - x) ** 2 + (ys[other] - y) ** 2 + (zs[other] - z) ** 2
+                    its_weight = weight[other]
+                    total += its_weight if distance2 < limit else 0.0
+            counts[point, disc] = total
+    return counts
 
 
 @compiled
