@@ -32,12 +32,16 @@ def write_whole(path: Path, content: bytes | str | memoryview) -> None:
         partial.unlink(missing_ok=True)
 
 
-def save(path: Path, record: Any) -> None:
+def as_hdf5(record: Any) -> bytes:
     """A dataclass becomes a group, an array a dataset, a number or text an attribute, and None nothing."""
     buffer = io.BytesIO()  # HDF5 does not survive a failed write, so it never touches the disk itself
     with h5py.File(buffer, "w", track_order=True) as file:
         _write_members(file, record)
-    write_whole(path, buffer.getbuffer())
+    return buffer.getvalue()
+
+
+def save(path: Path, record: Any) -> None:
+    write_whole(path, as_hdf5(record))
 
 
 def load(path: Path, kind: type[Stored]) -> Stored:
