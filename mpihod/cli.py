@@ -8,9 +8,10 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+from mpihod.caches import spare_read_only_home
 from mpihod.errors import InputError
-from mpihod.interrupts import Interrupted, deferred_signals
-from mpihod.pipeline.world import World, join_world, limit_threads
+from mpihod.interrupts import STOPPED, Interrupted, deferred_signals
+from mpihod.pipeline.world import LaunchError, World, join_world, limit_threads
 from mpihod.version import VERSION
 
 _COMMANDS = {
@@ -73,15 +74,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             world = join_world()
             _start_log(world)
             limit_threads(world)
+            spare_read_only_home()
             return _dispatch(options, world)
+        except LaunchError as error:
+            # The first task speaks and fails for all. If another failed, srun might kill it before it spoke.
+            return _stop(world, 2, f"error: {error}") if os.environ.get("SLURM_PROCID", "0") == "0" else 0
         except InputError as error:
             return _stop(world, 2, f"error: {error}")
         except Interrupted:
-            return _stop(
-                world, 1, "stopped by a signal. Finished work is saved: run the same command to go on."
-            )
-        except KeyboardInterrupt:
-            print("mpihod: interrupted. Run the same command to go on.", file=sys.stderr)
+            return _stop(world, 1, STOPPED)
         except OSError as error:
             print(f"mpihod: error: {error}. Finished work is saved.", file=sys.stderr)
         except Exception:
@@ -93,7 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _stop(world: World, status: int, message: str) -> int:
     """Every rank comes here together, and one of them speaks."""
-    if world.rank == 0 and (world.size > 1 or os.environ.get("SLURM_PROCID", "0") == "0"):
+    if world.rank == 0:
         print(f"mpihod: {message}", file=sys.stderr)
     return status
 

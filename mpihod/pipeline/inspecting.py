@@ -1,12 +1,13 @@
 """The commands that only look: `check` and `status`."""
 
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 from mpihod.job.reading import read_job
 from mpihod.pipeline import measuring, surveying
 from mpihod.pipeline.plan import Plan, make_plan
-from mpihod.pipeline.running import checked_plan, report_task
+from mpihod.pipeline.running import checked_plan, has_report, reading_task, report_task
 from mpihod.pipeline.store import Store, Task, TaskRecord
 from mpihod.pipeline.world import World
 from mpihod.report.terminal import aligned
@@ -78,6 +79,7 @@ def task_records(plan: Plan, store: Store) -> dict[Task, TaskRecord]:
         add(task, surveying.is_drawn(plan, store, name))
     if plan.counts:
         counted = not measuring.needs_counting(plan, store)
+        add(reading_task(plan), store.record(reading_task(plan)).state == "done")
         add(plan.survey, store.has(plan.survey))
         chunks = store.load(plan.survey, measuring.SurveyRecord).chunks if store.has(plan.survey) else ()
         for task in (
@@ -88,8 +90,15 @@ def task_records(plan: Plan, store: Store) -> dict[Task, TaskRecord]:
     for task in (*plan.measurements.values(), *plan.simple_fits.values(), *(fit.task for fit in plan.fits)):
         add(task, store.has(task))
     report = report_task(plan, {})
-    add(report, store.record(report).state == "done" and (store.folder / "report.html").exists())
+    for number, record in enumerate(store.records_of_stage("draw", report.key)):
+        records[Task("draw", str(number), report.key)] = record
+    add(report, has_report(store, report))
     return records
+
+
+def _row_name(task: Task) -> str:
+    """The many small tasks of a stage share a row."""
+    return {"pairs": "count pairs", "draw": "draw figures"}.get(task.stage, f"{task.stage} {task.name}")
 
 
 def describe_status(job_file: Path, folder: Path) -> str:
@@ -109,16 +118,12 @@ def describe_status(job_file: Path, folder: Path) -> str:
             ]
         )
 
-    chunks = [record for task, record in records.items() if task.stage == "pairs"]
-    for task, record in records.items():
-        if task.stage == "merge" and chunks:
-            add_row(
-                "pairs",
-                ", ".join(f"{n} {state}" for state, n in Counter(c.state for c in chunks).items()),
-                chunks,
-            )
-        if task.stage != "pairs":
-            add_row(f"{task.stage} {task.name}", record.state, [record])
+    for name, run in groupby(records, _row_name):
+        own = [records[task] for task in run]
+        tally = Counter(record.state for record in own)
+        add_row(
+            name, ", ".join(f"{n} {state}" for state, n in tally.items()) if own[1:] else own[0].state, own
+        )
     states = Counter(record.state for record in records.values())
     return (
         aligned(rows)

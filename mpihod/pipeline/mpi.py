@@ -2,18 +2,21 @@
 
 import os
 import pickle
+import re
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 from mpi4py import MPI
 
 from mpihod.errors import InputError
 from mpihod.interrupts import Interrupted, stop_requested
-from mpihod.pipeline.world import Item, Result, World
+from mpihod.pipeline.world import Item, Result, World, allowed_cpus
 
 # Every rank learns of these and leaves in good order. Any other exception aborts the job.
 _EXPECTED = (InputError, Interrupted)
@@ -37,13 +40,30 @@ def _receive(comm: MPI.Comm, source: int, tag: int) -> Any:
     return comm.recv(source=source, tag=tag)
 
 
+def _unlink_mpich_memory() -> None:
+    """MPICH names this file after the SLURM job, and removes it only at a clean exit.
+
+    A job that was killed and requeued would find it and fail to start. Once mapped, it needs no name.
+    """
+    with suppress(OSError):
+        for name in re.findall(
+            rb"/dev/shm/mpich_shm_\w+$", Path("/proc/self/maps").read_bytes(), re.MULTILINE
+        ):
+            Path(name.decode()).unlink(missing_ok=True)
+
+
 class MpiWorld(World):
     def __init__(self) -> None:
         self._comm = MPI.COMM_WORLD
         self.rank, self.size = self._comm.rank, self._comm.size
         self._node: Any = self._comm.Split_type(MPI.COMM_TYPE_SHARED, key=self.rank)
         self._node_leaders = self._comm.Split(0 if self._node.rank == 0 else MPI.UNDEFINED, key=self.rank)
-        self.ranks_on_node = self._node.size
+        self._cpus_on_node = len(set().union(*self._node.allgather(allowed_cpus())))
+        _unlink_mpich_memory()
+
+    @property
+    def cpus_per_rank(self) -> int:
+        return min(super().cpus_per_rank, self._cpus_on_node // self._node.size)
 
     def from_root(self, function: Callable[[], Result], *, large: bool = False) -> Result:
         result, fault, message = None, None, b""
@@ -194,6 +214,10 @@ class _Crew:
         return [replies[number % self.size][number // self.size] for number in range(len(items))]
 
     def serve(self) -> None:
+        with suppress(
+            Exception
+        ):  # Get ready while the leader does. A fault recurs in `_work`, which reports it.
+            self.context()
         while request := _receive(self.comm, 0, _ASK):
             self.comm.send(self._work(*request), dest=0, tag=_ANSWER)
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -49,13 +50,11 @@ def run_stages(job_file: Path, folder: Path, stage: Stage, world: World) -> int:
     )
     with ExitStack() as locks:
         statuses = []
-        if only_showing:
-            world.from_root(partial(_take_over, plan, store, locks, beside_array=True))
-        else:
+        if not only_showing:
             measure(plan, store, world, locks)
             if stage != "measure":
                 statuses = fit_samples(plan, store, world)
-        results = world.from_root(partial(publish_tables, plan, store))
+        results = world.from_root(partial(_publish, plan, store, locks), large=True)
         if stage in ("report", "run"):
             _report(plan, store, world, results)
     if world.rank == 0:
@@ -75,9 +74,12 @@ def _exit_status(statuses: list[int], converged: bool) -> int:
     return min(filter(None, statuses), default=0 if converged else UNCONVERGED)
 
 
-def _take_over(plan: Plan, store: Store, locks: ExitStack, *, beside_array: bool = False) -> None:
-    locks.enter_context(store.claim(shared=beside_array))
-    store.set_aside_outputs_of_other_jobs(plan.key)
+def _publish(plan: Plan, store: Store, locks: ExitStack) -> Results:
+    locks.enter_context(store.writing_outputs())
+    if store.note("outputs") != plan.key:
+        with store.claim(shared=True):  # refused while a run of another job has the folder
+            store.set_aside_outputs_of_other_jobs(plan.key)
+    return publish_tables(plan, store)
 
 
 def measure(plan: Plan, store: Store, world: World, locks: ExitStack) -> None:
@@ -90,19 +92,28 @@ def measure(plan: Plan, store: Store, world: World, locks: ExitStack) -> None:
 
     def prepare() -> surveying.ArrangedSurvey | None:
         # The inputs are read, and so checked, before anything in the folder is moved.
+        start = time.monotonic()
         survey = surveying.read_survey(plan, store) if counting else None
+        reading_s = time.monotonic() - start
         if not drawing:
             locks.enter_context(store.claim())
-        store.set_aside_outputs_of_other_jobs(plan.key)
+        with store.writing_outputs():
+            store.set_aside_outputs_of_other_jobs(plan.key)
         if survey is None:
             return None
+        store.write_record(reading_task(plan), "done", reading_s)
         for field in survey.fields:
             log.info(surveying.describe_field(field))
-        return measuring.prepare_counts(plan, store, survey)
+        arranged = measuring.prepare_counts(plan, store, survey)
+        return None if all(map(store.has, plan.counts.values())) else arranged
 
     if arranged := world.from_root(prepare, large=True):
         measuring.count_pairs(plan, store, world, arranged)
     measuring.measure_samples(plan, store, world)
+
+
+def reading_task(plan: Plan) -> Task:
+    return Task("read", "catalogues", plan.survey.key)
 
 
 def _draw_mocks(plan: Plan, store: Store, world: World) -> None:
@@ -117,16 +128,20 @@ def _draw_mocks(plan: Plan, store: Store, world: World) -> None:
 
 
 def report_task(plan: Plan, results_missing: dict[str, str]) -> Task:
-    return Task("report", "figures", hashlib.sha256(repr((plan.key, results_missing)).encode()).hexdigest())
+    return Task("report", "page", hashlib.sha256(repr((plan.key, results_missing)).encode()).hexdigest())
+
+
+def has_report(store: Store, task: Task) -> bool:
+    return store.note("report") == task.key and (store.folder / "report.html").exists()
 
 
 def _report(plan: Plan, store: Store, world: World, results: Results) -> None:
     from mpihod.report.document import report_pieces, write_page
 
-    task, page = report_task(plan, dict(results.missing)), store.folder / "report.html"
-    note = store.folder / "tasks" / "report.key"
-    if world.from_root(lambda: page.exists() and note.exists() and note.read_text() == task.key):
+    task = report_task(plan, dict(results.missing))
+    if world.from_root(partial(has_report, store, task)):
         return
+    world.from_root(partial(store.write_note, "report", ""))
     pieces = report_pieces(plan.job, results)
 
     def make(number: int) -> None:
@@ -136,7 +151,7 @@ def _report(plan: Plan, store: Store, world: World, results: Results) -> None:
     def finish() -> None:
         with store.running(task):
             write_page(plan.job, results, pieces, store.folder)
-            write_whole(note, task.key)
+            store.write_note("report", task.key)
 
     with_progress(world, "Drawing figures", make, range(len(pieces)))
     world.from_root(finish)

@@ -4,28 +4,33 @@ import errno
 import fcntl
 import json
 import logging
+import os
 import resource
 import shutil
+import sys
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import IO, Any, Literal
 
-import h5py
-
 from mpihod import storage
 from mpihod.errors import InputError
-from mpihod.interrupts import Interrupted
+from mpihod.interrupts import Interrupted, stop_requested
 from mpihod.naming import file_stem
 from mpihod.storage import Stored, write_whole
 
 log = logging.getLogger(__name__)
 
 OUTPUTS = ("summary.ecsv", "wtheta.ecsv", "results.h5", "report.html", "figures", "tables", "exports")
+_CHECKSUM_BYTES = 4
+_RUSAGE_PER_MB = 1024**2 if sys.platform == "darwin" else 1024
 
 
 @dataclass(frozen=True)
@@ -55,33 +60,46 @@ class Store:
         return self.folder / "tasks" / f"{task.stem}{suffix}"
 
     def has(self, task: Task, suffix: str = ".h5") -> bool:
-        """A file that was cut short counts as missing: HDF5 records its own length."""
+        """A file that was cut short or altered counts as missing."""
         path = self.path(task, suffix)
-        if not path.exists():
-            return False
         try:
-            h5py.File(path, "r", locking=False).close()
-        except OSError:
-            log.warning("%s is damaged, so its work will be done again", path)
+            content = memoryview(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
             return False
-        return True
+        if (
+            len(content) > _CHECKSUM_BYTES
+            and _checksum(content[:-_CHECKSUM_BYTES]) == content[-_CHECKSUM_BYTES:]
+        ):
+            return True
+        _warn_once_of_damage(path)
+        return False
 
     def load(self, task: Task, kind: type[Stored], suffix: str = ".h5") -> Stored:
         return storage.load(self.path(task, suffix), kind)
 
     def save(self, task: Task, result: Any, suffix: str = ".h5") -> None:
-        storage.save(self.path(task, suffix), result)
+        content = storage.as_hdf5(result)
+        write_whole(
+            self.path(task, suffix), content + _checksum(content)
+        )  # HDF5 ignores what follows its end
 
     def record(self, task: Task) -> TaskRecord:
         """A task runs for as long as its process holds a lock, so one that was killed is waiting again."""
-        try:
-            record = TaskRecord(**json.loads(self.path(task, ".json").read_text()))
-        except (OSError, ValueError):
-            record = TaskRecord("waiting")
-        with suppress(FileNotFoundError), self.path(task, ".lock").open() as lock:
-            if not _try_lock(lock, fcntl.LOCK_SH):
-                return TaskRecord("running", record.seconds + time.time() - Path(lock.name).stat().st_mtime)
-        return record
+        return _read_record(self.path(task, ".json"))
+
+    def write_record(self, task: Task, state: Any, seconds: float, message: str = "") -> None:
+        memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RUSAGE_PER_MB
+        with suppress(OSError):  # on a full disk, the result's own error is the one to report
+            write_whole(
+                self.path(task, ".json"), json.dumps(asdict(TaskRecord(state, seconds, memory_mb, message)))
+            )
+
+    def records_of_stage(self, stage: str, key: str) -> list[TaskRecord]:
+        """The records of the tasks that have begun, for a stage whose tasks are not known in advance."""
+        begun = {
+            path.with_suffix(".json") for path in (self.folder / "tasks").glob(f"{stage}-*-{key[:16]}.*")
+        }
+        return [_read_record(path) for path in sorted(begun)]
 
     @contextmanager
     def running(self, task: Task) -> Iterator[None]:
@@ -90,13 +108,12 @@ class Store:
         lock_path = self.path(task, ".lock")
 
         def finish(state: Any, message: str = "") -> None:
-            memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            record = TaskRecord(state, earlier_s + time.monotonic() - start, memory_mb, message)
-            with suppress(OSError):  # on a full disk, the result's own error is the one to report
-                write_whole(self.path(task, ".json"), json.dumps(asdict(record)))
+            self.write_record(task, state, earlier_s + time.monotonic() - start, message)
 
-        with lock_path.open("w") as lock:
-            _try_lock(lock, fcntl.LOCK_EX)
+        with lock_path.open("a+") as lock:
+            if not _lock_soon(lock, fcntl.LOCK_EX):
+                raise InputError(f"Another run is working on {task.name!r} in {self.folder}. Wait for it.")
+            os.utime(lock.fileno())
             try:
                 yield
             except Interrupted:
@@ -119,24 +136,44 @@ class Store:
             raise InputError(
                 f"Cannot write to {self.folder}: {error.strerror}. Choose another --out."
             ) from None
-        if not _try_lock(lock, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
+        if not _lock_soon(lock, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
             lock.close()
             raise InputError(
-                f"Another run is working in {self.folder}. Wait for it, or choose another --out."
+                f"Another run is working in {self.folder}. Wait for it (see `mpihod status`), "
+                "or choose another --out."
             )
         if not shared:
-            for place in ("", "tasks", *OUTPUTS):
-                for leftover in (self.folder / place).glob(f".*{storage.PARTIAL_SUFFIX}"):
+            with self.writing_outputs():
+                partial = f".*{storage.PARTIAL_SUFFIX}"
+                places = [(self.folder / place).rglob(partial) for place in ("tasks", "mock", *OUTPUTS)]
+                for leftover in chain(self.folder.glob(partial), *places):
                     leftover.unlink()
         return lock
 
+    @contextmanager
+    def writing_outputs(self) -> Iterator[None]:
+        """Wait until no one else writes or moves the files that users read: `report` may run beside a run."""
+        with (self.folder / "tasks" / "outputs.lock").open("a+") as lock:
+            if not _lock_soon(lock, fcntl.LOCK_EX):
+                log.info("Waiting for another command that is writing the outputs in %s", self.folder)
+                while not _lock_soon(lock, fcntl.LOCK_EX):
+                    if stop_requested():
+                        raise Interrupted
+            yield
+
+    def note(self, subject: str) -> str:
+        """Outputs carry no key in their names, so notes in `tasks` say what they were made from."""
+        path = self.folder / "tasks" / f"{subject}.key"
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def write_note(self, subject: str, key: str) -> None:
+        write_whole(self.folder / "tasks" / f"{subject}.key", key)
+
     def set_aside_outputs_of_other_jobs(self, job_key: str) -> None:
-        """Outputs carry no key in their names, so a note in `tasks` says which job they belong to."""
-        note = self.folder / "tasks" / "outputs.key"
-        if note.exists() and note.read_text() == job_key:
-            return
-        self.set_aside([self.folder / name for name in OUTPUTS if (self.folder / name).exists()])
-        write_whole(note, job_key)
+        """Call it with the folder claimed, and inside `writing_outputs`."""
+        if self.note("outputs") != job_key:
+            self.set_aside([self.folder / name for name in OUTPUTS if (self.folder / name).exists()])
+            self.write_note("outputs", job_key)
 
     def set_aside(self, stale: list[Path]) -> None:
         if not stale:
@@ -147,6 +184,35 @@ class Store:
         for path in stale:
             path.rename(aside / path.name)
         log.warning("The job or its inputs have changed, so the earlier outputs were moved to %s", aside)
+
+
+def _checksum(content: bytes | memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
+
+
+@lru_cache
+def _warn_once_of_damage(path: Path) -> None:
+    log.warning("%s is damaged, so its work will be done again", path)
+
+
+def _read_record(path: Path) -> TaskRecord:
+    try:
+        record = TaskRecord(**json.loads(path.read_text()))
+    except (OSError, ValueError, TypeError):
+        record = TaskRecord("waiting")
+    with suppress(FileNotFoundError, NotADirectoryError), path.with_suffix(".lock").open() as lock:
+        if not _try_lock(lock, fcntl.LOCK_SH):
+            return TaskRecord("running", record.seconds + time.time() - os.fstat(lock.fileno()).st_mtime)
+    return record
+
+
+def _lock_soon(file: IO[str], kind: int) -> bool:
+    """`status` and `report` hold a lock for a moment, to see whether it is free. Outlast that."""
+    for _ in range(20):
+        if _try_lock(file, kind):
+            return True
+        time.sleep(0.05)
+    return False
 
 
 def _try_lock(file: IO[str], kind: int) -> bool:

@@ -10,9 +10,17 @@ from mpihod.interrupts import Interrupted, stop_requested
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# MPI's own launchers come first: inside a SLURM job they start a helper per node, which SLURM counts as tasks.
+# MPI's own launchers come first: in a SLURM job they start a helper per node, which SLURM counts as tasks.
 _TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _OTHER_LAUNCHERS = ("PMIX_RANK", "PMI_RANK", "PALS_RANKID")
+
+
+class LaunchError(InputError):
+    """Several tasks were started, and they cannot find each other."""
+
+
+def allowed_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 class World:
@@ -20,7 +28,11 @@ class World:
 
     rank = 0
     size = 1
-    ranks_on_node = 1
+
+    @property
+    def cpus_per_rank(self) -> int:
+        """An equal share of the CPUs that this node's ranks may use."""
+        return len(allowed_cpus())
 
     def from_root(self, function: Callable[[], Result], *, large: bool = False) -> Result:
         """Call `function` once, and give every rank its result. A `large` one is held once per node."""
@@ -59,7 +71,7 @@ def join_world() -> World:
     except (ImportError, RuntimeError):
         if started is None:
             return World()
-        raise InputError(
+        raise LaunchError(
             f"{started} tasks were started, but mpi4py finds no MPI library, so each would do the whole job. "
             "Load your site's MPI module, or install the `mpich` extra, or start one task."
         ) from None
@@ -67,11 +79,12 @@ def join_world() -> World:
     if started and world.size == 1:
         remedy = (
             "Try `srun --mpi=pmi2` for MPICH or Intel MPI, or `srun --mpi=pmix` for Open MPI; "
-            "`srun --mpi=list` shows what this cluster has."
+            "`srun --mpi=list` shows what this cluster has. For the scripts in slurm/, export it as "
+            "SLURM_MPI_TYPE."
             if "SLURM_STEP_NUM_TASKS" in os.environ
             else "Use the mpiexec of the MPI library that mpi4py loads."
         )
-        raise InputError(f"{started} tasks were started, but MPI sees only one. {remedy}")
+        raise LaunchError(f"{started} tasks were started, but MPI sees only one. {remedy}")
     return world
 
 
@@ -79,10 +92,9 @@ def limit_threads(world: World) -> None:
     """Give Corrfunc this task's CPUs and no more. BLAS gets one: its sums would depend on the number."""
     from threadpoolctl import threadpool_limits
 
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    default = 1 if "SLURM_JOB_ID" in os.environ else (os.cpu_count() or 1) // world.ranks_on_node
-    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or allowed
-    threads = min(int(os.environ.get("SLURM_CPUS_PER_TASK", default)), int(asked), allowed)
-    os.environ["OMP_NUM_THREADS"] = str(max(threads, 1))
+    given = os.environ.get("SLURM_CPUS_PER_TASK", "1" if "SLURM_JOB_ID" in os.environ else "")
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
+    limits = [int(limit) for limit in (given, asked) if limit.strip().isdecimal()]
+    os.environ["OMP_NUM_THREADS"] = str(max(min([world.cpus_per_rank, *limits]), 1))
     os.environ.update(dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))  # those yet to load
     threadpool_limits(1, user_api="blas")
