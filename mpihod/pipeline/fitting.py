@@ -23,7 +23,7 @@ from mpihod.job.samples import Sample, SampleKeys
 from mpihod.job.schema import Job
 from mpihod.measure.measurement import Measurement
 from mpihod.pipeline.plan import FitTask, Plan, haloes_of
-from mpihod.pipeline.progress import with_progress
+from mpihod.pipeline.progress import show_activity, with_progress
 from mpihod.pipeline.store import Store, Task
 from mpihod.pipeline.world import World
 from mpihod.report.results import SimulatedClustering
@@ -129,6 +129,7 @@ def _fit_hod(job: Job, store: Store, fit: FitTask, likelihood: Likelihood, crew:
         log.info("%s: resuming after step %d", task.name, resume.steps)
     started = saved = logged = time.monotonic()
     for chain in sample(likelihood, job.sampler, job.seed, fit.samples[0].name, resume=resume, crew=crew):
+        show_activity(f"{task.name}: step {chain.steps}" + f", ESS {chain.ess:.0f}" * (chain.ess > 0))
         stopping, now = stop_requested(), time.monotonic()
         if stopping or now - saved > _CHECKPOINT_EVERY_S:
             store.save(task, chain, CHECKPOINT)
