@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# One mpihod command as an MPI job that saves and requeues itself:
+#
+#   sbatch --ntasks=32 slurm/mpihod.sbatch run JOB.toml --out DIR
+#
+# Options given to sbatch override those below. MPIHOD_PYTHON names the interpreter, and SLURM_MPI_TYPE the
+# way in which srun starts MPI (pmi2 for MPICH and Intel MPI, pmix for Open MPI).
+#SBATCH --job-name=mpihod
+#SBATCH --time=02:00:00
+#SBATCH --mem-per-cpu=2G
+#SBATCH --signal=B:USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -u
+
+this_job=$SLURM_JOB_ID
+if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
+    this_job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # a bare id may stand for the whole array
+    set -- "$@" --task $((SLURM_ARRAY_TASK_ID + ${MPIHOD_FIRST_TASK:-0}))
+fi
+
+# mpihod exits with 1 both when it is stopped and when it fails. It makes this file if it got a signal.
+export MPIHOD_SIGNAL_NOTE=$PWD/.mpihod-signal-$SLURM_JOB_ID
+rm -f "$MPIHOD_SIGNAL_NOTE"
+
+# srun passes USR1 on to the ranks. It runs in the background, or bash would put off the trap until it ended.
+signalled=false step=
+trap 'signalled=true; kill -USR1 "$step" 2>/dev/null' USR1 TERM
+srun --kill-on-bad-exit --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${MPIHOD_PYTHON:-python}" -m mpihod "$@" &
+step=$!
+while kill -0 "$step" 2>/dev/null; do wait "$step"; done
+wait "$step"
+status=$?
+
+# 138 and 143 mean that USR1 or TERM came before Python had started.
+if [[ -e $MPIHOD_SIGNAL_NOTE || $status == 138 || $status == 143 ]]; then signalled=true; fi
+rm -f "$MPIHOD_SIGNAL_NOTE"
+
+# scancel sends TERM too, but by then the job no longer counts as running, so it stays cancelled.
+if $signalled && [[ $status != [023] && $(squeue --noheader --jobs="$this_job" --format=%T) == RUNNING ]]; then
+    if ((${SLURM_RESTART_COUNT:-0} < ${MPIHOD_MAX_REQUEUES:-20})); then
+        echo "Requeueing job $this_job"
+        scontrol requeue "$this_job"
+    else
+        echo "Job $this_job has been requeued $SLURM_RESTART_COUNT times. Submit it again with more --time." >&2
+    fi
+fi
+exit "$status"
