@@ -1,24 +1,31 @@
-"""The report: its figures, its further tables and its page."""
+"""The report: its figures, its further tables, its exports and its page."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import logging
 from pathlib import Path
 
 from mpihod.job.schema import Job
+from mpihod.report import exports, narrow_band, tables
+from mpihod.report.figures import checks, clustering, corner, occupation, survey, trends
+from mpihod.report.findings import Findings
+from mpihod.report.page import render_page
+from mpihod.report.pieces import Piece
 from mpihod.report.results import Results
+from mpihod.storage import write_whole
 
-
-@dataclass(frozen=True)
-class Piece:
-    """A part of the report that any rank can write on its own."""
-
-    name: str
-    write: Callable[[Path], None]
+log = logging.getLogger(__name__)
 
 
 def report_pieces(job: Job, results: Results) -> list[Piece]:
-    return []
+    """The same list on every rank. The slow pieces come first, so that no rank ends on one."""
+    findings = Findings(job, results)
+    modules = (survey, clustering, trends, occupation, checks, tables)
+    pieces = [piece for module in modules for piece in module.pieces(findings)]
+    pieces += [*narrow_band.pieces(job, results), *corner.pieces(findings), *exports.pieces(findings)]
+    return sorted(pieces, key=lambda piece: not piece.slow)
 
 
 def write_page(job: Job, results: Results, pieces: list[Piece], folder: Path) -> None:
-    pass
+    """Gather the pieces, which must have been written, into `report.html`."""
+    if job.report.exports and not exports.has_sacc():
+        log.info("No SACC files were written, because the package sacc is not installed.")
+    write_whole(folder / "report.html", render_page(results, pieces, folder))

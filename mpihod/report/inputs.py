@@ -1,7 +1,17 @@
-"""The files that a job hands to its report."""
+"""The files and names that a job hands to its report."""
 
+from mpihod.errors import InputError, nearest_name
 from mpihod.job.schema import Job
+from mpihod.report.comparisons import read_comparisons
+from mpihod.report.narrow_band.inputs import check_inputs
 
 
 def check_report_inputs(job: Job) -> None:
-    """Refuse a faulty file in `[report]` before any heavy work."""
+    """Refuse a fault in `[report]` before any heavy work."""
+    featured, names = job.report.featured_sample, [sample.name for sample in job.all_samples]
+    if featured and featured not in names:
+        raise InputError(
+            f"report.featured_sample: there is no sample {featured!r}. {nearest_name(featured, names)}"
+        )
+    read_comparisons(job)
+    check_inputs(job)

@@ -16,6 +16,10 @@ from mpihod.report.style import PNG_DPI, RASTER_DPI, STYLE
 from mpihod.report.summary import as_ecsv
 from mpihod.storage import write_whole
 
+# The page's sections, in order. Any others come before CHECKS.
+SURVEY, CLUSTERING, OCCUPATION, ACROSS_SAMPLES = "Survey", "Clustering", "Halo occupation", "Across samples"
+CHECKS, POSTERIORS, EXPORTS = "Checks", "Posteriors", "Exports"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Piece:
@@ -70,4 +74,6 @@ def table_piece(
     files = tuple(
         f"tables/{file_stem(name)}.{suffix}" for suffix in (("ecsv", "tex") if latex else ("ecsv",))
     )
-    return Piece(name=name, kind="table", section=section, caption=caption, files=files, contents=contents)
+    return Piece(
+        name=f"{name} table", kind="table", section=section, caption=caption, files=files, contents=contents
+    )

@@ -31,7 +31,6 @@ STYLE: dict[str, Any] = {
     "lines.markersize": 3.5,
     "legend.fontsize": 8,
     "legend.frameon": False,
-    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
 }
 
 THETA_LABEL, W_LABEL = r"$\theta$ [deg]", r"$w(\theta)$"

@@ -1,0 +1,1 @@
+"""The figures. Each module offers `pieces(findings)`: those of its figures that the run has results for."""

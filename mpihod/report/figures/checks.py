@@ -1,0 +1,171 @@
+"""The fits against a mock's truth, against other ingredients, and against a simulation's haloes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mpihod.arrays import FloatArray
+from mpihod.job.samples import Sample
+from mpihod.report.figures.clustering import draw_measurement, scale_for, theta_limits
+from mpihod.report.figures.parts import (
+    SignedScale,
+    corner_note,
+    key,
+    legend_above,
+    pages,
+    points,
+    sample_grid,
+    short,
+)
+from mpihod.report.findings import Findings, interval
+from mpihod.report.pieces import CHECKS, Piece, figure_piece
+from mpihod.report.style import (
+    BLACK,
+    BLUE,
+    COLOURS,
+    GREY,
+    MARKERS,
+    PALE,
+    RED,
+    THETA_LABEL,
+    W_LABEL,
+    length_label,
+    log_axes,
+    panels,
+    plain,
+)
+from mpihod.report.summary import Row
+from mpihod.report.tables import has_systematics, systematics_rows, truth_rows
+
+_ANALYTIC, _SIMULATED = {"color": BLUE}, {"color": RED, "marker": "s", "markersize": 2.6}
+
+
+def pieces(findings: Findings) -> Iterator[Piece]:
+    def offsets(
+        name: str, caption: str, samples: list[Sample], draw: Callable[..., Figure]
+    ) -> Iterator[Piece]:
+        for page, some in pages(name, samples, 40):
+            yield figure_piece(page, CHECKS, caption, partial(draw, findings, [one.name for one in some]))
+
+    known = {row["sample"] for row in truth_rows(findings)}
+    caption = "The median less the mock's truth, over the error. Two thirds belong in the grey band."
+    yield from offsets("truth", caption, [one for one in findings.fitted if one.name in known], draw_truths)
+    caption = (
+        "The shift of each median when one ingredient is swapped. The grey band is the statistical error."
+    )
+    yield from offsets("systematics", caption, findings.fitted * has_systematics(findings), draw_systematics)
+    simulated = [one for one in findings.fitted if one.name in findings.results.simulations]
+    caption = (
+        "ξ(r) of the best-fitting HOD in the simulation's haloes, and in the analytic model. The ratio is "
+        "the median over the posterior's draws, with its 16–84% range."
+    )
+    for name, some in pages("simulation_xi", simulated):
+        yield figure_piece(name, CHECKS, caption, partial(draw_simulated_xi, findings, some))
+    caption = (
+        "The same ξ(r), projected through the measurement's window. Beyond the separations that the box "
+        "measures, it is the analytic model's."
+    )
+    for name, some in pages("simulation_wtheta", simulated):
+        yield figure_piece(name, CHECKS, caption, partial(draw_simulated_w, findings, some))
+
+
+def draw_truths(findings: Findings, samples: list[str]) -> Figure:
+    return _draw_offsets(findings, samples, truth_rows(findings), "offset_sigma", "(fitted − true) / σ")
+
+
+def draw_systematics(findings: Findings, samples: list[str]) -> Figure:
+    return _draw_offsets(findings, samples, systematics_rows(findings), "shift_sigma", "shift / σ")
+
+
+def _draw_offsets(findings: Findings, samples: list[str], rows: list[Row], column: str, label: str) -> Figure:
+    """A panel for each quantity, with a line in it for each sample."""
+    rows, names = [row for row in rows if row["sample"] in samples], [short(name) for name in samples]
+    quantities = list(dict.fromkeys(row["quantity"] for row in rows)) or ["bias"]
+    variants = list(dict.fromkeys(row.get("variant", "") for row in rows))
+    lines = -(-len(quantities) // 5)
+    columns, tall = -(-len(quantities) // lines), (0.11 + 0.045 * len(variants)) * len(samples) + 0.25
+    margins = (0.3 + 0.07 * max(map(len, names)), 0.55, 0.2, 0.3)
+    figure, all_axes = panels(
+        lines, columns, size=(1.25, tall), gap=(0.1, 0.85), margins=margins, count=len(quantities)
+    )
+    reach = 1.15 * np.nanmax([2.8, *(abs(row[column]) for row in rows)])
+    tick, labels = float(f"{0.6 * reach:.1g}"), findings.posteriors[samples[0]].labels
+    looks = [{"color": colour, "marker": marker} for colour, marker in zip(COLOURS, MARKERS, strict=False)]
+    for number, (quantity, axes) in enumerate(zip(quantities, all_axes, strict=True)):
+        axes.axvspan(-1, 1, color=PALE, linewidth=0, zorder=0)
+        axes.axvline(0, color=GREY, linewidth=0.5)
+        for place, variant in enumerate(variants):
+            own = [row for row in rows if row["quantity"] == quantity and row.get("variant", "") == variant]
+            y = [samples.index(row["sample"]) + 0.22 * (place - (len(variants) - 1) / 2) for row in own]
+            axes.plot([row[column] for row in own], y, linestyle="none", **looks[place])
+        axes.set(xlim=(-reach, reach), xticks=[-tick, 0, tick], ylim=(len(samples) - 0.3, -0.7), xlabel=label)
+        axes.set_title(f"${labels[quantity]}$" if quantity in labels else plain(quantity))
+        axes.set_yticks(*(([],) if number % columns else (range(len(samples)), names)))
+    legend_above(figure, [key(name, **look) for name, look in zip(variants, looks, strict=False) if name])
+    return figure
+
+
+def _draw_ratio(axes: Axes, x: FloatArray, simulated: FloatArray, analytic: FloatArray) -> None:
+    """Rows are parameter sets. Ratios beyond the strip sit on its edge as arrowheads."""
+    lo, ratio, hi = interval(simulated / np.where(analytic == 0, np.nan, analytic))
+    axes.axhline(1, linewidth=0.8, **_ANALYTIC)
+    points(axes, x, ratio, lo, hi, **_SIMULATED)
+    for beyond, edge, arrow in ((ratio > 1.5, 1.43, "^"), (ratio < 0.5, 0.57, "v")):
+        axes.plot(x[beyond], np.full(beyond.sum(), edge), linestyle="none", color=RED, marker=arrow)
+    axes.set(ylim=(0.5, 1.5), yticks=[0.7, 1, 1.3])
+
+
+def _simulation_grid(
+    findings: Findings,
+    samples: Sequence[Sample],
+    labels: list[str],
+    limits: tuple[float, float],
+    scale: SignedScale,
+) -> tuple[Figure, list[list[Axes]]]:
+    figure, stacks = sample_grid(findings, samples, [*labels, "ratio"])
+    for sample, stack in zip(samples, stacks, strict=True):
+        for axes in stack:
+            log_axes(axes, "x")
+            axes.set_xlim(limits)
+        scale.apply(stack[0])
+        corner_note(stack[0], short(sample.name))
+    data = [key("data", color=BLACK, marker="o")] * (W_LABEL in labels)
+    legend_above(figure, [*data, key("analytic", **_ANALYTIC), key("simulation", **_SIMULATED)])
+    return figure, stacks
+
+
+def draw_simulated_xi(findings: Findings, samples: Sequence[Sample]) -> Figure:
+    simulations = [findings.results.simulations[one.name] for one in samples]
+    edges, xi = (
+        np.concatenate(parts)
+        for parts in zip(*((one.r_edges, one.xi[0]) for one in simulations), strict=True)
+    )
+    labels = [length_label(findings.results.units), r"$\xi(r)$"]
+    scale = SignedScale.to_show(xi, 0.1 * np.abs(xi))
+    figure, stacks = _simulation_grid(
+        findings, samples, labels, (edges.min() / 1.3, edges.max() * 1.3), scale
+    )
+    for one, (axes, strip) in zip(simulations, stacks, strict=True):
+        r = np.sqrt(one.r_edges[1:] * one.r_edges[:-1])
+        axes.plot(r, one.analytic_xi[0], **_ANALYTIC)
+        axes.plot(r, one.xi[0], linestyle="none", **_SIMULATED)
+        _draw_ratio(strip, r, one.xi, one.analytic_xi)
+    return figure
+
+
+def draw_simulated_w(findings: Findings, samples: Sequence[Sample]) -> Figure:
+    measurements = [findings.results.measurements[one.name] for one in samples]
+    labels, limits = [THETA_LABEL, W_LABEL], theta_limits(measurements)
+    figure, stacks = _simulation_grid(findings, samples, labels, limits, scale_for(measurements))
+    for one, (axes, strip) in zip(measurements, stacks, strict=True):
+        posterior, simulated = findings.posteriors[one.name], findings.results.simulations[one.name].w
+        draw_measurement(axes, one, posterior.fitted)
+        axes.plot(one.theta_deg, posterior.w_model, **_ANALYTIC)
+        lo, _, hi = interval(simulated)
+        axes.fill_between(one.theta_deg, lo, hi, color=RED, alpha=0.2, linewidth=0)
+        axes.plot(one.theta_deg, simulated[0], linestyle="none", **_SIMULATED)
+        _draw_ratio(strip, one.theta_deg, simulated[:1], posterior.w_model)
+    return figure

@@ -1,0 +1,139 @@
+"""Corner plots. All panels share one Axes, measured in inches: an Axes for each is several times slower."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from contourpy import contour_generator
+from matplotlib.collections import LineCollection, PathCollection, PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator
+from scipy.ndimage import gaussian_filter
+
+from mpihod.arrays import FloatArray
+from mpihod.report.figures.parts import short
+from mpihod.report.findings import Findings, interval
+from mpihod.report.numbers import rounded
+from mpihod.report.pieces import POSTERIORS, Piece, figure_piece
+from mpihod.report.style import BLACK, BLUE, RED, tick_text
+
+_SIDE, _GAP, _LEFT, _BOTTOM, _TOP, _TICK = 1.1, 0.07, 0.72, 0.5, 0.3, 0.04
+_CELLS, _BARS, _SMOOTHING_CELLS = 48, 24, 1.9
+_FILLS = {0.95: "#C2DDED", 0.68: "#5CA5CE"}  # by the probability within
+
+
+def pieces(findings: Findings) -> Iterator[Piece]:
+    for fit in findings.results.fits if findings.job.report.corner_plots else ():
+        shared = not any(name.endswith("]") for name in fit.free)
+        for own in fit.samples[:1] if shared else fit.samples:
+            title = own.name + f" and {len(fit.samples) - 1} more" * (shared and len(fit.samples) > 1)
+            caption = f"{title}: 68% and 95% regions, in {findings.results.units}."
+            if findings.truths(own.name).keys() & findings.free_parameters(own.name):
+                caption += " Orange lines mark the truth."
+            draw = partial(_draw_sample, findings, own.name, title)
+            yield figure_piece(f"corner-{own.name}", POSTERIORS, caption, draw)
+
+
+def _draw_sample(findings: Findings, sample: str, title: str) -> Figure:
+    posterior = findings.posteriors[sample]
+    draws = {name: posterior.draws[name] for name in findings.free_parameters(sample)}
+    return draw_corner(draws, posterior.labels, findings.truths(sample), title)
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """One parameter's range, mapped onto the side of a panel."""
+
+    lo: float
+    hi: float
+
+    @classmethod
+    def around(cls, draws: FloatArray, truth: float | None) -> "_Scale":
+        lo, hi = np.percentile(draws, [0.1, 99.9])
+        margin = 0.05 * (hi - lo) or 0.5
+        if truth is not None:
+            lo, hi = min(lo, truth - margin), max(hi, truth + margin)
+        return cls(lo, hi) if lo < hi else cls(lo - margin, hi + margin)
+
+    def inches(self, values: Any) -> Any:
+        return _SIDE * (values - self.lo) / (self.hi - self.lo)
+
+    @property
+    def ticks(self) -> list[float]:
+        values = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self.lo, self.hi)
+        inside = [round(float(value), 10) + 0.0 for value in values if 0.1 < self.inches(value) / _SIDE < 0.9]
+        return inside[:: 1 + (sum(len(tick_text(value)) + 1 for value in inside) > 16)]
+
+
+def credible_regions(x: FloatArray, y: FloatArray, side: float) -> dict[float, Path]:
+    """The smallest regions of the square [0, side]² that hold 95% and 68% of the draws."""
+    cells = np.floor(np.array([y, x]) * _CELLS / side).astype(int)
+    row, column = cells[:, ((cells >= 0) & (cells < _CELLS)).all(axis=0)]
+    counts = np.bincount(row * _CELLS + column, minlength=_CELLS**2).reshape(_CELLS, _CELLS)
+    density = gaussian_filter(counts.astype(float), _SMOOTHING_CELLS)
+    # The levels count draws, not the smoothed density, whose regions would be too wide.
+    at_draws = np.pad(density[row, column], (0, len(x) - len(row)))
+    grid = np.concatenate([[0], (np.arange(_CELLS) + 0.5) * side / _CELLS, [side]])
+    contours = contour_generator(grid, grid, np.pad(density, 1, "edge"), fill_type="ChunkCombinedCode")
+    regions = {}
+    for share in _FILLS:
+        (vertices,), (codes,) = contours.filled(np.quantile(at_draws, 1 - share), np.inf)  # type: ignore[misc]
+        regions[share] = Path(np.zeros((1, 2))) if vertices is None else Path(vertices, codes)
+    return regions
+
+
+def draw_corner(
+    draws: Mapping[str, FloatArray], labels: Mapping[str, str], truths: Mapping[str, float], title: str
+) -> Figure:
+    names, pitch = list(draws), _SIDE + _GAP
+    width, height = _LEFT + max(len(names) * pitch + 0.15, 1.9), _BOTTOM + len(names) * pitch + _TOP + 0.1
+    figure = Figure(figsize=(width, height))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(0, height), xticks=[], yticks=[])
+    axes.set_axis_off()
+    write = partial(axes.text, ha="center", fontsize=7.5)
+    write(width - 0.1, height - 0.08, short(title, 12 * len(names) + 10), ha="right", va="top", fontsize=9)
+    scales = [_Scale.around(draws[name], truths.get(name)) for name in names]
+    places = [scale.inches(draws[name]) for name, scale in zip(names, scales, strict=True)]
+    ticks = [{scale.inches(value): tick_text(value) for value in scale.ticks} for scale in scales]
+    true = [
+        [scale.inches(truths[name])] if name in truths else []
+        for name, scale in zip(names, scales, strict=True)
+    ]
+    frames, marks, bars, regions = [], [], [], []
+    for column, row in combinations_with_replacement(range(len(names)), 2):
+        origin = np.array([_LEFT + column * pitch, _BOTTOM + (len(names) - 1 - row) * pitch])
+        left, bottom = origin
+        frames.append(origin + _SIDE * np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]))
+        frames += [origin + [(x, 0), (x, _TICK)] for x in ticks[column]]
+        marks += [origin + [(x, 0), (x, _SIDE)] for x in true[column]]
+        if row == column:
+            counts, edges = np.histogram(places[row], _BARS, (0, _SIDE))
+            heights = np.pad(np.repeat(0.92 * _SIDE * counts / counts.max(), 2), 1)
+            bars.append(origin + np.column_stack([np.repeat(edges, 2), heights]))
+            summary = "{} +{} −{}".format(*rounded(*interval(draws[names[row]]))).replace("-", "−")
+            write(left + _SIDE / 2, bottom + _SIDE + 0.05, summary, fontsize=min(7.5, 140 / len(summary)))
+        else:
+            frames += [origin + [(0, y), (_TICK, y)] for y in ticks[row]]
+            marks += [origin + [(0, y), (_SIDE, y)] for y in true[row]]
+            found = credible_regions(places[column], places[row], _SIDE).values()
+            regions += [Path(origin + path.vertices, path.codes) for path in found]
+        if row == len(names) - 1:
+            for x, text in ticks[column].items():
+                write(left + x, bottom - 0.14, text)
+            write(left + _SIDE / 2, 0.12, f"${labels[names[column]]}$", fontsize=9)
+        if column == 0 < row:
+            for y, text in ticks[row].items():
+                write(left - 0.04, bottom + y - 0.035, text, ha="right")
+            write(0.17, bottom + _SIDE / 2, f"${labels[names[row]]}$", fontsize=9, rotation=90, va="center")
+    for collection in (
+        PathCollection(regions, facecolors=list(_FILLS.values()), edgecolors=BLUE, linewidths=0.5),
+        PolyCollection(bars, facecolors=_FILLS[0.95], edgecolors=BLUE, linewidths=0.8),
+        LineCollection(marks, colors=RED, linewidths=0.9),
+        LineCollection(frames, colors=BLACK, linewidths=0.6),
+    ):
+        axes.add_collection(collection, autolim=False)
+    return figure

@@ -1,0 +1,166 @@
+"""The fitted ⟨N|M⟩, and the stellar-to-halo mass ratio that follows from it."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from mpihod.arrays import FloatArray
+from mpihod.job.samples import Sample
+from mpihod.report.figures.parts import (
+    columns_for,
+    corner_note,
+    key,
+    legend_above,
+    pages,
+    points,
+    sample_grid,
+    short,
+)
+from mpihod.report.figures.trends import TRUTH, draw_comparisons
+from mpihod.report.findings import Findings, interval
+from mpihod.report.pieces import ACROSS_SAMPLES, OCCUPATION, Piece, figure_piece
+from mpihod.report.style import BLACK, BLUE, GREEN, GREY, PALE, RED, log_axes, log_mass_label, panels
+
+_LOOKS = {
+    "total": {"color": BLACK, "linestyle": "-"},
+    "centrals": {"color": BLUE, "linestyle": "--"},
+    "satellites": {"color": RED, "linestyle": "-."},
+}
+_PEAK_LOOKS = {
+    "total": {"color": BLACK, "marker": "o"},
+    "centrals": {"color": BLUE, "marker": "s"},
+    "relation": {"color": GREEN, "marker": "D"},
+}
+_STARS_PER_BARYON = 0.06  # today (Fukugita & Peebles 2004)
+
+
+def pieces(findings: Findings) -> Iterator[Piece]:
+    caption = (
+        "The mean number of galaxies in a halo: medians and 16–84% bands. The data say little about the grey "
+        "ranges, which hold the lightest 5% of the galaxies' hosts and the heaviest 5% of the satellites'."
+    )
+    for name, some in pages("hod", findings.fitted):
+        yield figure_piece(name, OCCUPATION, caption, partial(draw_hods, findings, some), slow=len(some) > 6)
+    caption = (
+        "The stellar mass of a halo's galaxies over its own mass, with 16–84% bands. Galaxies below the "
+        "lowest sample are missing. The bar spans the halo masses whose centrals the samples resolve: to "
+        "its right, all centrals take the top sample's mean mass. The dotted lines are the cosmic baryon "
+        "fraction, and the 6% of it that is in stars today."
+    )
+    if not findings.job.model.joint:
+        caption += " The bands treat the samples as independent, though nested ones share galaxies."
+    for name, numbers in pages("mass_ratio", range(len(findings.series_with_ratio)), 9):
+        yield figure_piece(name, ACROSS_SAMPLES, caption, partial(draw_mass_ratios, findings, numbers))
+    if findings.series_with_ratio:
+        caption = (
+            "The halo mass at which the stellar-to-halo mass ratio peaks. An open symbol is no measurement: "
+            "the peak lies near or beyond an end of the grey range that the samples resolve, and an arrow "
+            "shows where it may really be."
+        )
+        yield figure_piece("mass_ratio_peak", ACROSS_SAMPLES, caption, partial(draw_peaks, findings))
+
+
+def _draw_parts(
+    axes: Axes, log_mass: FloatArray, parts: dict[str, FloatArray], constrained: Sequence[float]
+) -> None:
+    log_axes(axes, "y")
+    for name, draws in parts.items():
+        lo, median, hi = np.maximum(interval(draws), 1e-12)
+        axes.fill_between(log_mass, lo, hi, color=_LOOKS[name]["color"], alpha=0.2, linewidth=0)
+        axes.plot(log_mass, median, linewidth=1, **_LOOKS[name])
+    for ends in ((0, constrained[0]), (constrained[1], 20)):
+        axes.axvspan(*ends, color=PALE, linewidth=0, zorder=0)
+
+
+def _legend() -> list:
+    return [*(key(name, **look) for name, look in _LOOKS.items()), (Patch(color=PALE), "unconstrained")]
+
+
+def draw_hods(findings: Findings, samples: Sequence[Sample]) -> Figure:
+    labels = [log_mass_label(findings.results.units), r"$\langle N\,|\,M_\mathrm{h}\rangle$"]
+    figure, stacks = sample_grid(findings, samples, labels)
+    occupations = [findings.posteriors[one.name].occupation for one in samples]
+    grid, ends = occupations[0].log_mass, np.array([one.log_mass_constrained for one in occupations])
+    limits = np.clip([ends.min() - 0.5, ends.max() + 0.5], grid[0], grid[-1])
+    shown = (grid >= limits[0]) & (grid <= limits[1])
+    heights = [
+        np.median(one.centrals + one.satellites, axis=0)[shown].max(initial=1e-6) for one in occupations
+    ]
+    ticks = np.arange(np.ceil(limits[0] + 0.15), limits[1] - 0.15, 1 if np.ptp(limits) > 2.3 else 0.5)
+    for sample, one, (axes,) in zip(samples, occupations, stacks, strict=True):
+        parts = {
+            "total": one.centrals + one.satellites,
+            "centrals": one.centrals,
+            "satellites": one.satellites,
+        }
+        axes.set(xlim=limits, xticks=ticks, ylim=(min(5e-3, min(heights) / 200), 3 * max(heights)))
+        _draw_parts(axes, one.log_mass, parts, one.log_mass_constrained.tolist())
+        corner_note(axes, short(sample.name), "left")
+    legend_above(figure, _legend())
+    return figure
+
+
+def draw_mass_ratios(findings: Findings, numbers: Sequence[int]) -> Figure:
+    ratios, columns = [findings.mass_ratios[number] for number in numbers], columns_for(len(numbers))
+    size, margins = (3.1, 2.4) if columns > 1 else (4.2, 3.0), (0.8, 0.55, 0.2, 0.1)
+    figure, all_axes = panels(
+        -(-len(ratios) // columns), columns, size=size, gap=(0.8, 0.6), margins=margins, count=len(ratios)
+    )
+    baryons, grid = findings.cosmology.omega_b / findings.cosmology.omega_m, ratios[0].log_mass
+    ends = np.array([ratio.constrained for ratio in ratios])
+    limits = np.clip([ends.min() - 0.6, ends.max() + 0.4], grid[0], grid[-1])
+    lowest = min(3e-4, *(10 ** np.median(ratio.peaks[0][1].log_ratio) / 30 for ratio in ratios))
+    for ratio, axes in zip(ratios, all_axes, strict=True):
+        axes.set(xlim=limits, ylim=(lowest, 4 * baryons), ylabel=r"$M_*\,/\,M_\mathrm{h}$")
+        axes.set_xlabel(log_mass_label(findings.results.units))
+        _draw_parts(axes, ratio.log_mass, dict(ratio.parts), ratio.constrained)
+        for height in (baryons, _STARS_PER_BARYON * baryons):
+            axes.axhline(height, color=GREY, linestyle=":", linewidth=0.9)
+        axes.text(
+            limits[1] - 0.1,
+            1.15 * baryons,
+            r"$\Omega_\mathrm{b}/\Omega_\mathrm{m}$",
+            ha="right",
+            va="bottom",
+            color=GREY,
+        )
+        axes.plot(ratio.resolved, [baryons / 2] * 2, color=GREEN, linewidth=3, solid_capstyle="butt")
+        axes.locator_params("x", nbins=5, steps=[1, 5, 10])
+        corner_note(axes, short(ratio.series.label), "left")
+    legend_above(figure, [*_legend(), key("resolved", color=GREEN, linewidth=3)])
+    return figure
+
+
+def draw_peaks(findings: Findings) -> Figure:
+    figure, (axes,) = panels(margins=(0.75, 0.55, 0.2, 0.1))
+    redshifts = [ratio.series.z for ratio in findings.mass_ratios]
+    nudge, entries = 0.022 * max(np.ptp(redshifts), 0.4), {}
+    for ratio in findings.mass_ratios:
+        z = ratio.series.z
+        axes.fill_between([z - 2 * nudge, z + 2 * nudge], *ratio.resolved, color=PALE, linewidth=0, zorder=0)
+        for (method, peak), x in zip(
+            ratio.peaks, z + nudge * np.linspace(-1, 1, len(ratio.peaks)), strict=True
+        ):
+            look, (lo, median, hi) = _PEAK_LOOKS[method], interval(peak.log_mass)
+            face = look["color"] if peak.limit == "none" else "white"
+            points(axes, [x], [median], [lo], [hi], markerfacecolor=face, markersize=4.5, **look)
+            for side, end, arrow in (("lower", hi + 0.1, "^"), ("upper", lo - 0.1, "v")):
+                if peak.limit in (side, "both"):
+                    axes.plot(
+                        [x, x], [median, end], color=look["color"], linewidth=0.8, marker=arrow, markevery=[1]
+                    )
+            entries[method] = key(method, **look)
+        # The peak belongs to the mock's relation, whichever HOD is fitted.
+        if true := findings.results.truths.get(ratio.series.samples[0].name, {}).get("log_m_peak"):
+            axes.plot([z + 1.6 * nudge], [true], color=RED, **TRUTH)
+            entries["truth"] = key("truth", color=RED, **TRUTH)
+    others = draw_comparisons(axes, findings.comparisons, "z_median", "log_m_peak")
+    axes.margins(0.12)
+    axes.set(xlabel="$z$", ylabel=log_mass_label(findings.results.units, r"M_\mathrm{peak}"))
+    axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
+    legend_above(figure, [*entries.values(), *others.values()])
+    return figure

@@ -1,0 +1,174 @@
+"""What several figures share: points with errors, legends, and grids with a panel for each sample."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+from numpy.typing import ArrayLike
+
+from mpihod.job.samples import Sample
+from mpihod.report.findings import Findings, Series
+from mpihod.report.style import COLOURS, MARKERS, log_axes, panels, plain, tick_text
+
+Item = TypeVar("Item")
+Entry = tuple[Any, str]  # of a legend: an artist and its text
+
+_PANELS_PER_FIGURE, _MOST_LEGEND_ENTRIES = 24, 24
+_PANEL_WIDTHS = {1: 4.2, 2: 3.0, 3: 2.3, 4: 1.9, 5: 1.7}  # inches, by the number of columns
+
+
+def short(name: str, most: int = 28) -> str:
+    return plain(name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}")
+
+
+def look_of(series: Series, findings: Findings) -> dict[str, Any]:
+    count = len(findings.series)
+    colour = COLOURS[series.number] if count < len(COLOURS) else shade(series.number, count)
+    return {"color": colour, "marker": MARKERS[series.number % len(MARKERS)]}
+
+
+def shade(number: int, count: int) -> Any:
+    """A colour for each step of a sequence."""
+    return colormaps["viridis"](0.85 * number / max(count - 1, 1))
+
+
+def points(axes: Axes, x: ArrayLike, y: ArrayLike, lo: ArrayLike, hi: ArrayLike, **look: Any) -> None:
+    """Error bars as one line with gaps, which draws several times faster than `errorbar`."""
+    gaps = np.full(np.shape(x), np.nan)
+    ends = np.column_stack([lo, hi, gaps]).ravel()
+    axes.plot(np.repeat(x, 3), ends, color=look["color"], linewidth=0.8, zorder=look.get("zorder", 3))
+    axes.plot(x, y, **{"linestyle": "none", "marker": "o", "markeredgewidth": 0.8, "zorder": 3} | look)
+
+
+def key(text: str, **look: Any) -> Entry:
+    return Line2D([], [], **({"linestyle": "none"} if "marker" in look else {}) | look), text
+
+
+def legend_above(figure: Figure, entries: Sequence[Entry]) -> None:
+    """Make the figure taller to hold a legend, so that it covers no data."""
+    if not entries:
+        return
+    handles, texts = zip(*entries[:: math.ceil(len(entries) / _MOST_LEGEND_ENTRIES)], strict=True)
+    width, height = figure.get_size_inches()
+    room = max(int((width - 0.3) / (0.45 + 0.062 * max(map(len, texts)))), 1)
+    rows = math.ceil(len(texts) / room)
+    scale = height / (height + 0.175 * rows + 0.1)
+    figure.set_size_inches(width, height / scale)
+    for axes in figure.axes:
+        left, bottom, wide, tall = axes.get_position(original=True).bounds
+        axes.set_position((left, bottom * scale, wide, tall * scale))
+    for text in figure.texts:
+        text.set_y(text.get_position()[1] * scale)
+    layout: dict[str, Any] = {"columnspacing": 1.3, "handletextpad": 0.5, "handlelength": 1.7}
+    figure.legend(handles, texts, loc="upper center", ncols=math.ceil(len(texts) / rows), **layout)
+
+
+def corner_note(axes: Axes, text: str, side: str = "right") -> None:
+    x = 0.96 if side == "right" else 0.04
+    axes.text(x, 0.96, text, transform=axes.transAxes, ha=side, va="top", fontsize=7.5)
+
+
+@dataclass(frozen=True)
+class SignedScale:
+    """A logarithmic axis, which turns linear near zero if it must show values at or below zero."""
+
+    lo: float
+    hi: float
+    linear_width: float | None
+
+    @classmethod
+    def to_show(cls, values: np.ndarray, errors: np.ndarray) -> "SignedScale":
+        known = np.isfinite(values + errors)
+        values, errors = (values[known], errors[known]) if known.any() else (np.ones(1), np.ones(1))
+        top = 2.5 * max((values + errors).max(), errors.min(), 1e-6)
+        if values.min() > 0:
+            return cls(np.maximum(values - errors, values / 3).min() / 1.5, top, None)
+        width = 10 ** round(math.log10(max(np.quantile(errors, 0.1), top * 1e-6)))
+        return cls(min(1.3 * (values - errors)[values <= 0].min(), -width / 2), max(top, 2 * width), width)
+
+    def apply(self, axes: Axes) -> None:
+        if self.linear_width is None:
+            log_axes(axes, "y")
+        else:
+            axes.set_yscale("asinh", linear_width=self.linear_width / 2)
+            decades = self.linear_width * 10.0 ** np.arange(9)
+            step = 1 + (np.sum(decades < self.hi) + np.sum(decades < -self.lo)) // 8
+            decades = decades[step - 1 :: step]
+            axes.yaxis.set_major_locator(
+                FixedLocator([t for t in (*-decades, 0, *decades) if self.lo < t < self.hi])
+            )
+            axes.yaxis.set_major_formatter(FuncFormatter(tick_text))
+            axes.yaxis.set_minor_locator(NullLocator())
+            axes.plot(
+                [0, 1], [0, 0], transform=axes.get_yaxis_transform(), color="0.75", linewidth=0.6, zorder=0
+            )
+        axes.set_ylim(self.lo, self.hi)
+
+
+def pages(
+    name: str, items: Sequence[Item], most: int = _PANELS_PER_FIGURE
+) -> Iterator[tuple[str, Sequence[Item]]]:
+    """The items in batches that each fill a figure, with the figures' names."""
+    for number, start in enumerate(range(0, len(items), most), start=1):
+        yield name if number == 1 else f"{name}-{number}", items[start : start + most]
+
+
+def columns_for(count: int) -> int:
+    return count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
+
+
+def _cells(findings: Findings, samples: Sequence[Sample]) -> list[tuple[int, int]]:
+    """A column for each series and a row for each stellar mass, if that fills most of the grid."""
+    column_of = {one.name: series.number for series in findings.series for one in series.samples}
+    places = [(one.log_mstar_min or 0, column_of[one.name]) for one in samples]
+    rows, columns = (sorted(set(axis)) for axis in zip(*places, strict=True))
+    full = len(set(places)) == len(places) > max(6, 0.6 * len(rows) * len(columns))
+    if full and 3 <= len(columns) <= max(_PANEL_WIDTHS):
+        return [(rows.index(row), columns.index(column)) for row, column in places]
+    return [divmod(number, columns_for(len(samples))) for number in range(len(samples))]
+
+
+def sample_grid(
+    findings: Findings,
+    samples: Sequence[Sample],
+    labels: Sequence[str],
+    *,
+    aspect: float = 0.72,
+    right: float = 0.25,
+) -> tuple[Figure, list[list[Axes]]]:
+    """Each sample's panel, and a strip below it if there is a third label after those of x and y.
+
+    Only the outer panels get tick labels, so the caller must give all of them the same limits.
+    """
+    cells = _cells(findings, samples)
+    rows, columns = (max(axis) + 1 for axis in zip(*cells, strict=True))
+    wide, gap, left, bottom = _PANEL_WIDTHS[columns], 0.12, 0.8, 0.55
+    tall, strip = wide * aspect, (0.2 + 0.12 * wide) * (len(labels) > 2)
+    figure, _ = panels(
+        rows, columns, size=(wide, tall + strip), gap=(gap, gap), margins=(left, bottom, right, 0.1), count=0
+    )
+    inches, stacks = np.tile(figure.get_size_inches(), 2), []
+    for row, column in cells:
+        x, y = left + column * (wide + gap), bottom + (rows - 1 - row) * (tall + strip + gap)
+        boxes = [(x, y + strip, wide, tall), (x, y, wide, strip)][: len(labels) - 1]
+        stack = [figure.add_axes(tuple(box / inches)) for box in boxes]
+        for axes, label in zip(stack, labels[1:], strict=True):
+            lowest, leftmost = (
+                axes is stack[-1] and (row + 1, column) not in cells,
+                (row, column - 1) not in cells,
+            )
+            axes.tick_params(labelleft=leftmost, labelbottom=lowest)
+            # A label at a fixed place spares matplotlib the measuring of every tick label.
+            axes.xaxis.set_label_coords(0.5, -0.24 / (strip or tall))
+            axes.yaxis.set_label_coords(-0.5 / wide, 0.5)
+            axes.set_xlabel(labels[0] if lowest else "")
+            axes.set_ylabel(label if leftmost else "")
+        stacks.append(stack)
+    return figure, stacks

@@ -1,0 +1,114 @@
+"""`report.html`: one page that needs no other file."""
+
+import base64
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from astropy.table import Table
+from PIL import Image
+
+from mpihod.report import pieces as kinds
+from mpihod.report.numbers import rounded
+from mpihod.report.pieces import Piece
+from mpihod.report.results import Results
+from mpihod.report.style import PNG_DPI
+from mpihod.report.summary import summary_table
+
+_FIRST = (kinds.SURVEY, kinds.CLUSTERING, kinds.OCCUPATION, kinds.ACROSS_SAMPLES)
+_LAST = (kinds.CHECKS, kinds.POSTERIORS, kinds.EXPORTS)
+_MOST_IMAGES_IN_SECTION, _MOST_ROWS = 40, 200
+_PIXELS_PER_INCH = 104  # on the page
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    above: str = ""
+    below: str = ""
+    is_number: bool = True
+
+
+@dataclass(frozen=True)
+class ShownTable:
+    heads: list[str]
+    rows: list[list[Cell]]
+    rows_left_out: int
+
+
+def render_page(results: Results, pieces: Sequence[Piece], folder: Path) -> str:
+    by_section: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for piece in pieces:
+        shown = by_section[piece.section]
+        shown.append(_shown(piece, folder, inline=len(shown) < _MOST_IMAGES_IN_SECTION))
+    others = [title for title in by_section if title not in _FIRST + _LAST]
+    flags: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for sample in results.samples:
+        for label, meaning in results.flags_of(sample).items():
+            flags[label][meaning].append(sample)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mpihod.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html").render(
+        results=results,
+        summary=shown_table(summary_table(results), most=len(results.samples)),
+        flags=flags,
+        sections={title: by_section[title] for title in (*_FIRST, *others, *_LAST) if title in by_section},
+        settings={name: list(_flattened(value)) for name, value in json.loads(results.job).items()},
+    )
+
+
+def _shown(piece: Piece, folder: Path, *, inline: bool) -> dict[str, Any]:
+    path, shown = folder / piece.files[0], {"piece": piece, "image": None, "table": None}
+    if piece.kind == "table":
+        return shown | {"table": shown_table(Table.read(path, format="ascii.ecsv"))}
+    if piece.kind == "figure" and inline:
+        with Image.open(path) as image:
+            width = round(image.width * _PIXELS_PER_INCH / PNG_DPI)
+        return shown | {"image": base64.b64encode(path.read_bytes()).decode(), "width": width}
+    return shown
+
+
+def shown_table(table: Table, most: int = _MOST_ROWS) -> ShownTable:
+    """Columns `x`, `x_lo` and `x_hi` become one. A long table is left to its file."""
+    names, shown = table.colnames, table[: most if len(table) <= most else 0]
+    with_errors = [name for name in names if f"{name}_lo" in names and f"{name}_hi" in names]
+    heads = [name for name in names if not (name.endswith(("_lo", "_hi")) and name[:-3] in with_errors)]
+
+    def cell(row: Any, name: str) -> Cell:
+        value = row[name]
+        if value is np.ma.masked or value != value:
+            return Cell("")
+        if name in with_errors:
+            return Cell(
+                *(text.replace("-", "−") for text in rounded(row[f"{name}_lo"], value, row[f"{name}_hi"]))
+            )
+        if isinstance(value, bool | np.bool_):
+            return Cell("yes" if value else "no")
+        if isinstance(value, np.number):
+            whole = isinstance(value, np.integer) or 1e3 <= abs(value) < 1e9
+            return Cell((f"{value:,.0f}" if whole else f"{value:.4g}").replace("-", "−"))
+        return Cell(str(value), is_number=False)
+
+    return ShownTable(heads, [[cell(row, name) for name in heads] for row in shown], len(table) - len(shown))
+
+
+def _flattened(setting: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """The keys under one of the job's tables, with their values. Those that are not set are left out."""
+    if isinstance(setting, dict):
+        for key, value in setting.items():
+            yield from _flattened(value, f"{name}.{key}" if name else key)
+    elif isinstance(setting, list) and any(isinstance(value, dict) for value in setting):
+        for number, value in enumerate(setting, start=1):
+            yield from _flattened(value, f"{name}[{number}]")
+    elif setting not in (None, []):
+        yield name, json.dumps(setting, ensure_ascii=False)
