@@ -11,6 +11,7 @@ from mpihod.arrays import FloatArray, IntArray
 from mpihod.fit.covariance import fit_covariance, whitening
 from mpihod.fit.joint_covariance import joint_covariance
 from mpihod.fit.priors import Prior, make_prior, resolve_settings
+from mpihod.fit.residuals import residual_scales, residuals_of
 from mpihod.fit.target import Target
 from mpihod.hod.base import Hod, Moments
 from mpihod.job.model import IntegralConstraint, ModelKeys, PriorSetting
@@ -61,6 +62,7 @@ class Likelihood:
     parts: tuple[Part, ...]
     data: FloatArray
     error: FloatArray
+    scales: FloatArray  # of the residuals
     whitening: FloatArray
     nested: tuple[tuple[int, int], ...] = ()  # parts of which the second may hold no more galaxies
 
@@ -87,7 +89,7 @@ class Likelihood:
     def chi2(self, free: FloatArray) -> FloatArray:
         """Infinite where nested thresholds are out of order."""
         model, disorder = self.predict(free)
-        residuals = (model - self.data) @ self.whitening
+        residuals = residuals_of(model, self.data, self.scales) @ self.whitening
         chi2 = np.vecdot(residuals, residuals)
         return chi2 if disorder is None else np.where((disorder > 0).any(axis=1), np.inf, chi2)
 
@@ -177,6 +179,7 @@ def make_likelihood(
         parts=tuple(parts),
         data=np.concatenate([target.data for target in targets]),
         error=np.sqrt(np.diag(covariance)),
+        scales=np.concatenate([residual_scales(target, keys.likelihood) for target in targets]),
         whitening=whitening(covariance, " + ".join(names)),
         nested=() if shared or hods[0].log_mstar_max is not None else tuple(pairwise(rising)),
     )

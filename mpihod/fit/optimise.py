@@ -9,6 +9,7 @@ from mpihod.arrays import FloatArray
 from mpihod.errors import InputError
 from mpihod.fit.likelihood import Likelihood
 from mpihod.fit.priors import Prior
+from mpihod.fit.residuals import residuals_of
 
 Residuals = Callable[[FloatArray], FloatArray]
 
@@ -28,7 +29,7 @@ def residual_function(likelihood: Likelihood, *, softened: bool = False) -> Resi
 
     def residuals(free: FloatArray) -> FloatArray:
         model, disorder = likelihood.predict(free)
-        difference = model - data
+        difference = residuals_of(model, data, likelihood.scales)
         if softened:
             difference = (np.arcsinh(model / scale) - np.arcsinh(data / scale)) * np.hypot(data, scale)
         beyond = (free @ prior.faces - prior.limits)[:, orderings]

@@ -12,6 +12,7 @@ Units = Literal["Msun,Mpc", "Msun/h,Mpc/h"]
 TwoHalo = Literal["tinker05", "linear"]
 Projection = Literal["exact", "limber"]
 IntegralConstraint = Literal["ratio", "subtract"]
+LikelihoodForm = Literal["lognormal", "gaussian"]
 
 # A flat range, a fixed value, or the name of the parameter to which this one is tied.
 PriorSetting = Interval | float | str
@@ -47,6 +48,7 @@ class ModelKeys(Ingredients):
     two_halo: TwoHalo = "tinker05"
     projection: Projection = "exact"
     integral_constraint: IntegralConstraint = "ratio"
+    likelihood: LikelihoodForm = "lognormal"
     transfer_function: Literal["eisenstein_hu", "eisenstein_hu_nowiggles", "bbks", "boltzmann_camb"] = (
         "eisenstein_hu"
     )

@@ -91,6 +91,8 @@ def measure_sample(
             "Narrow clustering.theta_deg, or use more randoms."
         )
     covariance = np.diag(np.diag(covariance)) if keys.is_diagonal else covariance.copy()
+    expected_w = (smoother.weights @ expected_dd) / (smoother.weights @ unclustered.sum(axis=0)) - 1
+    w_of_errors = np.where(np.diag(covariance) < least_variance, np.maximum(w, expected_w), w)
     np.fill_diagonal(covariance, np.maximum(np.diag(covariance), least_variance))
 
     def estimate_with_band(smoother: Smoother) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -123,6 +125,7 @@ def measure_sample(
         covariance=covariance,
         window=window,
         independent_samples=None if keys.is_diagonal else keys.independent_samples,
+        w_of_errors=None if keys.errors == "mocks" else w_of_errors,
         n_galaxies=float(totals.sum()),
         dd=smoother.weights @ dd,
         poisson_err=np.sqrt(np.maximum(np.diag(poisson), least_variance)),

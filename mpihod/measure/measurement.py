@@ -57,6 +57,7 @@ class Measurement:
     covariance: FloatArray
     window: Window
     independent_samples: int | None = None  # behind a full covariance that is itself noisy
+    w_of_errors: FloatArray | None = None  # the w at which the errors hold, if these same pairs gave them
     nz: RedshiftDistribution | None = None
     z: float | None = None  # where the halo model is evaluated
     n_g: float | None = None

@@ -94,7 +94,7 @@ def make_plan(job: Job) -> Plan:
 
     simple_fits = {}
     if simple := sorted(set(job.model.fit) - {"hod"}):
-        settings = _only(job.model, "projection", "integral_constraint", "theta_deg", "refine")
+        settings = _only(job.model, "projection", "integral_constraint", "likelihood", "theta_deg", "refine")
         simple_fits = {
             sample.name: Task(
                 "simple", sample.name, fit_key((sample,), simple, settings, ingredients, job.power_law)
