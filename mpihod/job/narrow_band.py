@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from mpihod.job.base import Column, InputFile, Name, Positive, Section
 from mpihod.job.hod import CustomHod
 from mpihod.job.model import PriorSetting, Units
-from mpihod.job.samples import Cut, Redshift
+from mpihod.job.samples import Cut
 
 MAX_COMPARISONS = 12
 
@@ -23,13 +23,17 @@ class GivenTable(Section):
     def label(self) -> str:
         return self.name or self.file.stem
 
+    def to_units(self, units: Units, h: float) -> float:
+        """What the file's masses and lengths must be multiplied by."""
+        return h ** (("/h" in units) - ("/h" in (self.units or units)))
+
 
 class OccupationKeys(GivenTable):
-    """A table of ⟨N|M⟩ or, with `host_mass`, a simulation's galaxies. The rest defaults to the job's."""
+    """A table of ⟨N|M⟩ or, with `host_mass`, a simulation's galaxies. The HOD defaults to the job's."""
 
+    z: Annotated[float, Field(ge=0, le=10)]
     hod: str | CustomHod | None = None
     priors: dict[str, PriorSetting] | None = None
-    z: Redshift | None = None
     log_mstar_min: float | None = None
     mass_definition: str | None = None
 
@@ -47,7 +51,7 @@ class OccupationKeys(GivenTable):
             for key in ("is_central", "cuts", "haloes", "halo_mass", "volume"):
                 if getattr(self, key):
                     raise ValueError(
-                        f"`{key}` belongs to a table of galaxies. Name its column of host masses in `host_mass`."
+                        f"`{key}` belongs to a table of galaxies. Name its host masses in `host_mass`."
                     )
         elif (self.haloes is None) == (self.volume is None):
             raise ValueError(
@@ -69,7 +73,6 @@ class OverdensityKeys(Section):
 class NarrowBandKeys(Section):
     xi_tables: Annotated[tuple[GivenTable, ...], Field(max_length=MAX_COMPARISONS)] = ()
     occupations: Annotated[tuple[OccupationKeys, ...], Field(max_length=MAX_COMPARISONS)] = ()
-    r0_tables: Annotated[tuple[GivenTable, ...], Field(max_length=MAX_COMPARISONS)] = ()
     r0_log_masses: Annotated[
         tuple[Annotated[float, Field(ge=8, le=15.5)], ...], Field(max_length=MAX_COMPARISONS)
     ] = ()

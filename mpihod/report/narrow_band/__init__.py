@@ -9,4 +9,10 @@ if TYPE_CHECKING:
 
 
 def pieces(job: "Job", results: "Results") -> "list[Piece]":
-    return []
+    # Imported here, so that checking a job's inputs does not load matplotlib.
+    from mpihod.report.findings import Findings
+    from mpihod.report.narrow_band import correlations, evolution, maps, model_table, occupations
+
+    findings = Findings(job, results)
+    modules = (model_table, correlations, occupations, evolution, maps)
+    return [piece for module in modules for piece in module.pieces(findings)]

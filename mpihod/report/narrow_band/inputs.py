@@ -1,7 +1,184 @@
-"""The user's tables that a fit is compared with."""
+"""The user's tables that a fit is compared with, in the job's units."""
 
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from astropy.table import Table
+
+from mpihod.arrays import BoolArray, FloatArray
+from mpihod.cosmology import Cosmology, HaloPopulation
+from mpihod.errors import InputError, nearest_name
+from mpihod.fit.occupation import Kind, OccupationData, occupation_prior
+from mpihod.hod.base import Hod
+from mpihod.hod.registry import make_hod
+from mpihod.job.base import Column
+from mpihod.job.model import Ingredients, PriorSetting
+from mpihod.job.narrow_band import GivenTable, OccupationKeys
 from mpihod.job.schema import Job
+from mpihod.model.halo_model import LOG_MASS_RANGE_MSUN
+from mpihod.survey.selection import within
+from mpihod.survey.tables import open_table, read_columns, read_numbers
+from mpihod.survey.values import as_floats, cell_fault, is_absent
+
+MAX_OCCUPATION_ROWS = 2000
+
+_KIND_OF_COLUMN: dict[str, Kind] = {"n_cen": "centrals", "n_sat": "satellites", "n": "total"}
+_SAME_MASS_DEX = 0.01
+
+
+@dataclass(frozen=True)
+class GivenCorrelation:
+    label: str
+    r: FloatArray
+    xi: FloatArray
+    xi_err: FloatArray
+
+
+@dataclass(frozen=True)
+class GivenOccupation:
+    label: str
+    data: OccupationData
+    hod: Hod
+    priors: dict[str, PriorSetting]
 
 
 def check_inputs(job: Job) -> None:
     """Refuse a faulty table before any heavy work."""
+    for keys in job.report.xi_tables:
+        read_correlation(keys, job)
+    for keys in job.report.occupations:
+        read_occupation(keys, job)
+    names = [sample.name for sample in job.catalogue_samples]
+    if job.report.overdensity and not names:
+        raise InputError("report.overdensity needs galaxies to map. Add [[samples]], or remove it.")
+    for name in job.report.overdensity.samples if job.report.overdensity else ():
+        if name not in names:
+            raise InputError(f"report.overdensity.samples: there is no {name!r}. {nearest_name(name, names)}")
+
+
+def read_correlation(keys: GivenTable, job: Job) -> GivenCorrelation:
+    table = read_numbers(keys.file, ("r", "xi"), optional=("xi_err",))
+    error = table.get("xi_err", np.zeros(len(table["r"])))
+    _refuse_rows(keys.file, table["r"] <= 0, "r is not above zero. Give r itself, not its logarithm")
+    _refuse_rows(keys.file, error < 0, "xi_err is negative. Mend that row")
+    return GivenCorrelation(
+        keys.label, table["r"] * keys.to_units(job.units, job.cosmology.h), table["xi"], error
+    )
+
+
+def read_occupation(keys: OccupationKeys, job: Job) -> GivenOccupation:
+    cosmology = Cosmology(
+        **dict(job.cosmology), units=job.units, transfer_function=job.model.transfer_function
+    )
+    haloes = HaloPopulation(cosmology, keys.z, Ingredients.of(job.model))
+    priors = keys.priors if keys.priors is not None else {} if keys.hod else job.priors
+    try:
+        hod = make_hod(keys.hod or job.model.hod, haloes, keys.log_mstar_min)
+        prior = occupation_prior(hod, priors)
+        hod.check(prior.expand(np.array([prior.lower, prior.upper])))
+    except InputError as error:
+        raise InputError(f"report.occupations, {keys.label!r}: {error}") from None
+    data = _tabulated(keys, haloes) if keys.host_mass is None else _counted(keys, keys.host_mass, haloes)
+    points = sum(np.count_nonzero(mean) for mean in data.means.values())
+    if points <= len(prior.free):
+        raise InputError(
+            f"{keys.file} gives {points} mean occupations above zero, too few for {len(prior.free)} free "
+            "parameters. Give more masses, or fix some parameters in this table's `priors`."
+        )
+    return GivenOccupation(keys.label, data, hod, priors)
+
+
+def _tabulated(keys: OccupationKeys, haloes: HaloPopulation) -> OccupationData:
+    path = keys.file
+    optional = [name + suffix for name in ("n", "n_cen", "n_sat") for suffix in ("", "_err")]
+    if not open_table(path, ["log_m", *optional]).has_header:
+        raise InputError(f"{path} has no header. Add a line of names: log_m, and n or n_cen and n_sat.")
+    table = read_numbers(path, ("log_m",), optional=optional)
+    columns = ["n_cen", "n_sat"] if {"n_cen", "n_sat"} <= table.keys() else ["n"]
+    if columns[0] not in table:
+        raise InputError(
+            f"{path} needs a column n, or both n_cen and n_sat. For a table of galaxies, set `host_mass`."
+        )
+    if len(table["log_m"]) > MAX_OCCUPATION_ROWS:
+        raise InputError(f"{path} has over {MAX_OCCUPATION_ROWS:,} rows. Give the means in bins of mass.")
+    with_errors = [name for name in columns if f"{name}_err" in table]
+    if with_errors not in ([], columns):
+        raise InputError(f"{path} has {with_errors[0]}_err alone. Give n_cen_err and n_sat_err, or neither.")
+    for name in columns:
+        _refuse_rows(path, table[name] < 0, f"{name} is negative. Give the mean number, not its logarithm")
+    for name in with_errors:
+        error = table[f"{name}_err"]
+        unusable = (error < 0) | ((error == 0) & (table[name] > 0))
+        _refuse_rows(path, unusable, f"{name}_err is not above zero. Mend it, or leave out the errors")
+    return OccupationData.tabulated(
+        _in_job_terms(path, table["log_m"], keys, haloes),
+        {_KIND_OF_COLUMN[name]: table[name] for name in columns},
+        {_KIND_OF_COLUMN[name]: table[f"{name}_err"] for name in with_errors},
+    )
+
+
+def _counted(keys: OccupationKeys, host_mass: Column, haloes: HaloPopulation) -> OccupationData:
+    path, flags = keys.file, [keys.is_central] if keys.is_central else []
+    table = read_columns(path, [host_mass, *flags, *(cut.column for cut in keys.cuts)])
+    kept = np.ones(len(table), dtype=bool)
+    for cut in keys.cuts:
+        values = as_floats(path, table[str(cut.column)])
+        kept &= within(values, cut.min, cut.max) & ~is_absent(values)
+    if not kept.any():
+        raise InputError(f"{path}: no galaxy passes the `cuts`. Widen them.")
+    hosts = _in_job_terms(path, _numbers(path, table, host_mass, kept), keys, haloes, kept)[kept]
+    is_central = None
+    if keys.is_central:
+        flag = _numbers(path, table, keys.is_central, kept)
+        _refuse_rows(path, kept & ~np.isin(flag, (0, 1)), "is_central is neither 1 nor 0. Give such a column")
+        is_central = flag[kept] == 1
+    if keys.haloes is None:
+        assert keys.volume
+        volume = keys.volume * keys.to_units(haloes.cosmology.units, haloes.cosmology.h) ** 3
+        return OccupationData.from_volume(hosts, is_central, haloes, volume, keys.bin_dex)
+    column = keys.halo_mass or host_mass
+    masses = _numbers(keys.haloes, read_columns(keys.haloes, [column]), column)
+    every = np.sort(_in_job_terms(keys.haloes, masses, keys, haloes))
+    nearest = every[np.searchsorted((every[1:] + every[:-1]) / 2, hosts)]
+    strays = np.zeros(len(table), dtype=bool)
+    strays[kept] = np.abs(nearest - hosts) > _SAME_MASS_DEX
+    _refuse_rows(path, strays, f"{keys.haloes} has no halo of this mass. Give all hosts, in the same units")
+    return OccupationData.from_halo_table(nearest, is_central, every, keys.bin_dex)
+
+
+def _numbers(path: Path, table: Table, column: Column, needed: BoolArray | bool = True) -> FloatArray:
+    values = as_floats(path, table[str(column)])
+    if (missing := is_absent(values) & needed).any():
+        raise cell_fault(
+            path, table[str(column)], int(np.argmax(missing)), "no value. Mend or delete that row."
+        )
+    return values
+
+
+def _in_job_terms(
+    path: Path,
+    mass: FloatArray,
+    keys: OccupationKeys,
+    haloes: HaloPopulation,
+    needed: BoolArray | bool = True,
+) -> FloatArray:
+    """log M in the job's units and definition, from solar masses or their logarithms."""
+    cosmology, mass = haloes.cosmology, np.where(needed, mass, np.nan)
+    log_mass = np.log10(np.maximum(mass, 1)) if np.nanmedian(mass) > 1e5 else mass
+    log_mass = log_mass + np.log10(keys.to_units(cosmology.units, cosmology.h))
+    lightest, heaviest = map(cosmology.log_mass_from_msun, LOG_MASS_RANGE_MSUN)
+    _refuse_rows(
+        path,
+        (log_mass < lightest) | (log_mass > heaviest),
+        f"the halo mass is outside 10^{lightest:.1f} to 10^{heaviest:.1f}. Give solar masses or their log10",
+    )
+    if keys.mass_definition is None:
+        return log_mass
+    in_job = np.linspace(lightest - 1, heaviest + 1, 111)
+    return np.interp(log_mass, haloes.log_mass_as(in_job, keys.mass_definition), in_job)
+
+
+def _refuse_rows(path: Path, wrong: BoolArray, fault: str) -> None:
+    if wrong.any():
+        raise InputError(f"{path}: data row {np.argmax(wrong) + 1}: {fault}.")

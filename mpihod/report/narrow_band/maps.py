@@ -1,0 +1,198 @@
+"""Maps of density contrast, as figures and FITS images, and their peaks (Geach et al. 2012, Fig. 5)."""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from astropy.io import fits
+from astropy.table import Table
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.patches import Circle, Rectangle
+from matplotlib.ticker import MaxNLocator
+
+from mpihod.job.narrow_band import OverdensityKeys
+from mpihod.naming import file_stem
+from mpihod.report.field_view import FieldView
+from mpihod.report.figures.parts import short
+from mpihod.report.findings import Findings
+from mpihod.report.pieces import Piece, figure_piece, table_piece
+from mpihod.report.style import BLACK, PALE, panels
+from mpihod.survey.overdensity import ContrastMap, MappedField, Peak, contrast_map, find_peaks
+from mpihod.survey.sphere import unit_vectors
+
+SECTION = "Overdensities"
+
+_DEFAULT_FWHM_MPC = 5.0
+_ZOOM_FWHMS = 3
+_MOST_DOTS, _MOST_NUMBERED = 3000, 10
+
+
+@dataclass(frozen=True)
+class SampleMap:
+    """One sample in one field. It is computed when first asked for."""
+
+    sample: str
+    view: FieldView
+    keys: OverdensityKeys
+    distance: float
+    fwhm: float
+
+    @cached_property
+    def field(self) -> MappedField:
+        view, members = self.view, self.view.members[self.sample]
+        galaxies = unit_vectors(view.galaxies.ra_deg[members.index], view.galaxies.dec_deg[members.index])
+        randoms = unit_vectors(view.randoms.ra_deg, view.randoms.dec_deg)
+        return MappedField(galaxies, members.weight, randoms, view.area_deg2)
+
+    @cached_property
+    def image(self) -> ContrastMap:
+        return contrast_map(self.field, float(np.degrees(self.fwhm / self.distance)), self.keys.neighbours)
+
+    @cached_property
+    def peaks(self) -> list[Peak]:
+        return find_peaks(self.field, self.image, self.keys.peaks)
+
+    @property
+    def fwhm_used(self) -> float:
+        return float(np.radians(self.image.fwhm_deg) * self.distance)
+
+
+def pieces(findings: Findings) -> Iterator[Piece]:
+    keys, cosmology, length = findings.job.report.overdensity, findings.cosmology, _length(findings.job.units)
+    if keys is None:
+        return
+    fwhm = keys.fwhm or _DEFAULT_FWHM_MPC * cosmology.h_factor
+    for sample in findings.measured:
+        views = [view for view in findings.results.fields if sample.name in view.members]
+        if not views or (keys.samples and sample.name not in keys.samples):
+            continue
+        distance = float(cosmology.comoving_distance(findings.z_of(sample)))
+        enough = [view for view in views if view.members[sample.name].effective_count > 2 * keys.neighbours]
+        maps = [SampleMap(sample.name, view, keys, distance, fwhm) for view in enough]
+        caption = (
+            f"The highest peaks of sample {sample.name}. `galaxies` lie within one FWHM of the peak, where "
+            "`expected` would at the field's mean density."
+        )
+        if len(enough) < len(views):
+            left_out = ", ".join(view.name for view in views if not any(view is one for one in enough))
+            caption += f" Too few galaxies for a map: {left_out}."
+        yield table_piece(
+            f"peaks_{sample.name}", SECTION, caption, partial(peak_table, maps, findings.job.units)
+        )
+        for one in maps:
+            name = f"overdensity_{sample.name}_{one.view.name}"
+            caption = (
+                f"The density contrast of sample {sample.name} in field {one.view.name}, from each "
+                f"point's {keys.neighbours} nearest galaxies. Peaks are numbered, and the highest is enlarged. "
+                "The circle is the FWHM of the smoothing, and grey is outside the footprint."
+            )
+            yield figure_piece(name, SECTION, caption, partial(draw_map, one, length), slow=True)
+            yield Piece(
+                name=f"{name} image",
+                kind="export",
+                section=SECTION,
+                caption=f"The map of field {one.view.name}, as a FITS image with WCS.",
+                files=(f"exports/{file_stem(name)}.fits",),
+                contents=partial(fits_image, one, length),
+            )
+
+
+def _length(units: str) -> str:
+    return units.partition(",")[2]
+
+
+def peak_table(maps: Sequence[SampleMap], units: str) -> Table:
+    rows = [
+        (one.view.name, number, *asdict(peak).values(), one.fwhm_used)
+        for one in maps
+        for number, peak in enumerate(one.peaks, start=1)
+    ]
+    names = ("field", "peak", *Peak.__dataclass_fields__, "fwhm")
+    table = Table(rows=rows or None, names=names, meta={"units": units})
+    table.sort("contrast", reverse=True)
+    return table
+
+
+def fits_image(one: SampleMap, length: str) -> tuple[bytes]:
+    header = one.image.wcs.to_header()
+    header["BTYPE"] = ("density contrast", "NaN outside the footprint")
+    header["NEIGHBRS"] = (one.keys.neighbours, "rank of the nearest neighbour")
+    header["FWHM"] = (one.image.fwhm_deg, "[deg] of the Gaussian smoothing")
+    header["FWHM_COM"] = (one.fwhm_used, f"[{length}] the same, comoving")
+    content = io.BytesIO()
+    fits.PrimaryHDU(one.image.contrast.astype(np.float32), header).writeto(content)
+    return (content.getvalue(),)
+
+
+def draw_map(one: SampleMap, length: str) -> Figure:
+    figure, (whole, zoom) = panels(1, 2, size=(3.2, 3.2), gap=(0.75, 0), margins=(0.75, 0.55, 0.9, 0.3))
+    image, peaks = one.image, one.peaks
+    if not peaks:
+        zoom.set_axis_off()
+    centre = image.wcs.wcs.crval
+    shown = _draw_sky(whole, one, *centre, 1.0)
+    whole.set(
+        xlabel=f"east of RA {centre[0]:.3f}° [deg]",
+        ylabel=f"north of Dec {centre[1]:.3f}° [deg]".replace("-", "−"),
+    )
+    whole.set_title(f"{short(one.view.name)}, FWHM {one.fwhm_used:.3g} {length}")
+    for number, peak in enumerate(peaks[:_MOST_NUMBERED], start=1):
+        place = _offsets_deg(image, peak.ra_deg, peak.dec_deg, *centre)
+        whole.annotate(str(number), tuple(place), (6, 5), textcoords="offset points", weight="bold", size=8)
+    for peak in peaks[:1]:
+        half_deg = _ZOOM_FWHMS * image.fwhm_deg
+        corner = _offsets_deg(image, peak.ra_deg, peak.dec_deg, *centre) - half_deg
+        whole.add_patch(Rectangle(tuple(corner), 2 * half_deg, 2 * half_deg, fill=False, linewidth=0.6))
+        _draw_sky(zoom, one, peak.ra_deg, peak.dec_deg, 60.0)
+        half = 60 * half_deg
+        zoom.add_patch(Circle((0.75 * half, -0.75 * half), 30 * image.fwhm_deg, fill=False, linewidth=0.7))
+        zoom.set(xlim=(half, -half), ylim=(-half, half), xlabel="east [arcmin]", ylabel="north [arcmin]")
+        zoom.set_title(
+            f"δ = {peak.contrast:.1f} at RA {peak.ra_deg:.4f}°, Dec {peak.dec_deg:.4f}°".replace("-", "−")
+        )
+    bar = zoom.inset_axes((1.04, 0, 0.04, 1)) if peaks else whole.inset_axes((1.04, 0, 0.04, 1))
+    figure.colorbar(shown, cax=bar, label=r"$\delta = \rho\,/\,\langle\rho\rangle - 1$")
+    return figure
+
+
+def _offsets_deg(image: ContrastMap, ra_deg: object, dec_deg: object, *origin_deg: float) -> np.ndarray:
+    """East and north of an origin, on the map's own grid."""
+    x, y = image.wcs.world_to_pixel_values(ra_deg, dec_deg)
+    x0, y0 = image.wcs.world_to_pixel_values(*origin_deg)
+    return np.array([x0 - x, y - y0]) * image.pixel_deg
+
+
+def _draw_sky(axes: Axes, one: SampleMap, ra_deg: float, dec_deg: float, per_deg: float) -> AxesImage:
+    image, members, galaxies = one.image, one.view.members[one.sample], one.view.galaxies
+    x0, y0 = image.wcs.world_to_pixel_values(ra_deg, dec_deg)
+    (rows, columns), step, is_zoom = image.contrast.shape, image.pixel_deg * per_deg, per_deg > 1
+    left, right, bottom, top = step * np.array([x0 + 0.5, x0 + 0.5 - columns, -0.5 - y0, rows - 0.5 - y0])
+    highest = max(np.nanmax(image.contrast), 1e-3)
+    shown = axes.imshow(
+        image.contrast,
+        "YlOrRd",
+        origin="lower",
+        extent=(left, right, bottom, top),
+        vmax=highest,
+        vmin=np.nanmin(image.contrast),
+        interpolation="bilinear" if is_zoom else "nearest",
+    )
+    if is_zoom:
+        levels = [level for level in MaxNLocator(4).tick_values(0, highest) if 0 < level < highest]
+        east, north = step * (x0 - np.arange(columns)), step * (np.arange(rows) - y0)
+        axes.contour(east, north, image.contrast, levels, colors="0.35", linewidths=0.5)
+    place = per_deg * _offsets_deg(
+        image, galaxies.ra_deg[members.index], galaxies.dec_deg[members.index], ra_deg, dec_deg
+    )
+    near = np.abs(place).max(axis=0) < (per_deg * _ZOOM_FWHMS * image.fwhm_deg if is_zoom else np.inf)
+    if near.sum() <= _MOST_DOTS:
+        size = (10 if is_zoom else 2) * members.weight[near] / members.weight.max()
+        axes.scatter(*place[:, near], size, BLACK, linewidths=0, zorder=3)
+    axes.set(facecolor=PALE, xlim=(left, right), ylim=(bottom, top))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    return shown
