@@ -1,0 +1,119 @@
+"""Any number of ranks gives the serial result, and a fault on one ends them all."""
+
+import json
+
+import numpy as np
+import pytest
+from astropy.table import Table
+from tiny_job import (
+    FLAT_PRIORS,
+    ONE_SAMPLE,
+    POOLED,
+    TABLES,
+    USE_OWN_HOD,
+    contents,
+    run,
+    write_job,
+)
+
+from mpihod.job.reading import read_job
+from mpihod.measure.from_counts import CountedSample
+from mpihod.pipeline.plan import make_plan
+from mpihod.pipeline.running import run_stages
+from mpihod.pipeline.store import Store
+from mpihod.pipeline.world import World
+
+EXERCISE = """
+import json, os, sys, time
+import numpy as np
+from mpihod.errors import InputError
+from mpihod.pipeline.world import join_world
+
+def proportional_mb():
+    return next(int(row.split()[1]) for row in open("/proc/self/smaps_rollup") if row[:4] == "Pss:") / 1024
+
+def on_each_rank(function):
+    return world.map(lambda _: function(), range(world.size))
+
+def refuse_seven(number):
+    if number == 7:
+        raise InputError("seven")
+
+def who(context, item):
+    return [context, item, os.getpid()]
+
+world, found = join_world(), {}
+found["squares"] = [world.map(lambda n: n * n, range(count)) for count in (0, 2, 50)]
+try:
+    world.map(refuse_seven, range(20))
+except InputError as error:
+    found["refusals"] = on_each_rank(lambda: str(error))
+found["crews"] = world.map_in_crews(lambda _, crew: crew.map(who, range(9)), "ab", str.upper)
+before = sum(on_each_rank(proportional_mb))
+shared = world.from_root(lambda: {"points": np.ones(25_000_000)}, large=True)
+found["sums"] = on_each_rank(lambda: shared["points"].sum())
+found["growth_mb"] = sum(on_each_rank(proportional_mb)) - before
+if world.rank == 0:
+    open(sys.argv[1], "w").write(json.dumps(found))
+"""
+
+RAISE_ON_ONE_RANK = """
+import sys, time
+from mpihod import cli
+
+def work(number):
+    return 1 / 0 if number == 1 else time.sleep(3600)
+
+cli._dispatch = lambda options, world: world.map(work, range(3))
+sys.exit(cli.main(["run", "job.toml"]))
+"""
+
+
+def test_eight_ranks_share_tasks_faults_and_memory(tmp_path):
+    status, output = run(tmp_path / "found.json", ranks=8, program=("-c", EXERCISE))
+    assert status == 0, output
+    found = json.loads((tmp_path / "found.json").read_text())
+    assert found["squares"] == [[n * n for n in range(count)] for count in (0, 2, 50)]
+    assert found["refusals"] == ["seven"] * 8
+    for context, crew in zip("AB", found["crews"], strict=True):
+        assert [reply[:2] for reply in crew] == [[context, item] for item in range(9)]
+    assert len({pid for crew in found["crews"] for _, _, pid in crew}) == 8
+    assert found["sums"] == [25e6] * 8
+    assert 150 < found["growth_mb"] < 380, "the array has 190 MB"
+
+
+def test_more_ranks_than_fits_agree_with_one(job, serial, tmp_path):
+    west = Store(serial).load(make_plan(read_job(job)).counts["west"], CountedSample)
+    assert np.any(west.counts[0].galaxy_sums[:, 0] == 0), "some patches are empty"
+    status, output = run("fit", job, "--out", tmp_path, ranks=4)
+    assert status == 0, output
+    assert contents(tmp_path) == contents(serial)
+
+
+def test_own_components_give_the_posterior_of_the_model_they_imitate(serial_own_hod, tmp_path):
+    assert run_stages(write_job(tmp_path, ONE_SAMPLE | FLAT_PRIORS), tmp_path / "out", "fit", World()) == 0
+    (built_in,), (own,) = (
+        Table.read(folder / "summary.ecsv") for folder in (tmp_path / "out", serial_own_hod)
+    )
+    for name in ("log_m_min", "log_m1", "bias", "f_sat"):
+        sigma = (built_in[f"{name}_hi"] - built_in[f"{name}_lo"]) / 2
+        # Four times the scatter of the difference of two chains' medians.
+        allowed = 4 * 1.25 * sigma * np.sqrt(1 / built_in["ess"] + 1 / own["ess"])
+        assert own[name] == pytest.approx(built_in[name], abs=allowed)
+    assert own["chi2"] == pytest.approx(built_in["chi2"], abs=0.05)
+
+
+def test_the_pool_gives_the_serial_result(serial_own_hod, tmp_path):
+    job = write_job(tmp_path, ONE_SAMPLE | FLAT_PRIORS | USE_OWN_HOD | POOLED)
+    # With two ensembles, the third rank has work only through the pool.
+    status, output = run("fit", job, "--out", tmp_path / "out", ranks=3, FAULT="none on rank 2")
+    assert status == 0, output
+    assert (tmp_path / "misbehaving").exists()
+    assert contents(tmp_path / "out", TABLES) == contents(serial_own_hod, TABLES)
+
+
+@pytest.mark.parametrize("fault", ["1 / 0", "__import__('os').kill(__import__('os').getpid(), 9)"])
+def test_a_rank_that_raises_or_dies_ends_the_others(fault):
+    status, output = run(ranks=3, program=("-c", RAISE_ON_ONE_RANK.replace("1 / 0", fault)))
+    assert status != 0
+    assert ("ZeroDivisionError" in output) == (fault == "1 / 0")
