@@ -1,1 +1,38 @@
-"""From a galaxy catalogue to halo-occupation posteriors."""
+"""From a galaxy catalogue to halo-occupation posteriors. The names below are the Python API."""
+
+from typing import TYPE_CHECKING, Any
+
+from mpihod.errors import InputError
+from mpihod.version import VERSION
+
+if TYPE_CHECKING:
+    from mpihod.api import (
+        AngularClustering,
+        Cosmology,
+        RedshiftDistribution,
+        fit_hod,
+        measure_wtheta,
+        open_results,
+        predict,
+    )
+
+__version__ = VERSION
+__all__ = [
+    "AngularClustering",
+    "Cosmology",
+    "InputError",
+    "RedshiftDistribution",
+    "fit_hod",
+    "measure_wtheta",
+    "open_results",
+    "predict",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The API loads on first use, so that the command line starts without the science."""
+    if name not in __all__:
+        raise AttributeError(f"module 'mpihod' has no attribute {name!r}")
+    from mpihod import api
+
+    return getattr(api, name)

@@ -6,7 +6,7 @@ comoving and in the job's units, so the rest of the package has nothing to conve
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyccl
@@ -37,6 +37,10 @@ class Cosmology:
     n_s: float
     units: Units
     transfer_function: str = "eisenstein_hu"
+
+    def __post_init__(self) -> None:
+        if self.units not in get_args(Units):
+            raise InputError(f'units must be "Msun,Mpc" or "Msun/h,Mpc/h", not {self.units!r}.')
 
     @property
     def h_factor(self) -> float:

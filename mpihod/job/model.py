@@ -40,6 +40,11 @@ class Ingredients(Section):
     concentration: str = "Duffy08"
     mass_definition: str = "200m"
 
+    @classmethod
+    def of(cls, model: "Ingredients") -> Self:
+        """These keys alone, of a section that has more."""
+        return cls(**{key: getattr(model, key) for key in cls.model_fields})
+
 
 class ModelKeys(Ingredients):
     hod: str | CustomHod = "zheng07"
@@ -55,6 +60,10 @@ class ModelKeys(Ingredients):
     theta_deg: Interval | None = None
     refine: Annotated[int, Field(ge=1, le=4)] = 1
     systematics: tuple[Literal["two_halo", "mass_function", "concentration"], ...] = ()
+
+
+class PriorKeys(Section):
+    priors: dict[str, PriorSetting] = {}
 
 
 class PowerLawKeys(Section):

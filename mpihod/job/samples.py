@@ -194,6 +194,10 @@ class ClusteringKeys(Section):
         return self.realisations or {"patch_bootstrap": 1000, "mocks": 200}.get(self.errors, 100)
 
     @property
+    def galaxy_bootstraps(self) -> int:
+        return self.n_realisations if self.errors == "galaxy_bootstrap" else 0
+
+    @property
     def independent_samples(self) -> int | None:
         """How many pieces of independent data stand behind the covariance; None where it is a formula."""
         if self.errors == "poisson":

@@ -5,7 +5,6 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from mpihod.job.base import Section
 from mpihod.job.limits import MAX_FIELDS, MAX_SAMPLES
 from mpihod.job.mock import MockKeys
 from mpihod.job.model import (
@@ -13,7 +12,7 @@ from mpihod.job.model import (
     ModelKeys,
     PowerLawKeys,
     PredictKeys,
-    PriorSetting,
+    PriorKeys,
     SamplerKeys,
     Units,
 )
@@ -22,7 +21,7 @@ from mpihod.job.samples import ClusteringKeys, FieldKeys, MeasurementKeys, Sampl
 from mpihod.job.simulation import HaloCatalogueKeys
 
 
-class Job(Section):
+class Job(PriorKeys):
     units: Units
     seed: int = 0
     cosmology: CosmologyKeys
@@ -32,7 +31,6 @@ class Job(Section):
     clustering: ClusteringKeys = ClusteringKeys()
     model: ModelKeys = ModelKeys()
     power_law: PowerLawKeys = PowerLawKeys()
-    priors: dict[str, PriorSetting] = {}
     sampler: SamplerKeys = SamplerKeys()
     report: ReportKeys = ReportKeys()
     halo_catalogue: HaloCatalogueKeys | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpihod.arrays import FloatArray, IntArray
+from mpihod.job.samples import ClusteringKeys
 from mpihod.measure.field import Field, Points, share_of_pairs
 from mpihod.measure.neighbours import counts_per_point, reweighted_pair_counts
 from mpihod.measure.pairs import pair_counts
@@ -65,6 +66,12 @@ class PatchCounts:
     galaxy_sums: FloatArray  # (patch, Σw or Σw²)
     random_sums: FloatArray
     bootstraps: Bootstraps | None = None
+
+
+def split_threshold(keys: ClusteringKeys, *, own_randoms: bool) -> float:
+    """The number of random pairs above which RR is split. A user's own randoms may be meant for a comparison
+    with another code, so they are counted in full until that takes several seconds."""
+    return np.inf if keys.exact_randoms else 2e9 if own_randoms else 2e7
 
 
 def plan_counts(field: Field, theta_edges_deg: FloatArray, *, split_above_pairs: float) -> CountPlan:

@@ -7,8 +7,9 @@ import numpy as np
 
 from mpihod.arrays import FloatArray, IntArray
 from mpihod.errors import InputError
-from mpihod.survey.footprint import Randoms
+from mpihod.job.samples import ClusteringKeys
 from mpihod.survey.patches import Patches
+from mpihod.survey.randoms import Randoms
 from mpihod.survey.samples import Members
 from mpihod.survey.sphere import SQUARE_DEGREES_PER_STERADIAN, chord, unit_vectors
 
@@ -143,21 +144,24 @@ def share_of_pairs(theta_lo_deg: float, theta_hi_deg: float, area_deg2: float) -
     return min(float(annulus_deg2 / area_deg2), 1.0)
 
 
-def randoms_needed(galaxies: float, first_bin_share: float) -> int:
-    """A round number of randoms whose own noise is small beside that of the galaxies, in every bin."""
-    for_first_bin = np.sqrt(2 * _WANTED_PAIRS_IN_FIRST_BIN / first_bin_share)
-    count = np.clip(
-        max(_RANDOMS_PER_GALAXY * galaxies, for_first_bin), _FEWEST_RANDOMS, _MOST_RANDOMS_BY_DEFAULT
-    )
-    return int(float(f"{count + 0.37:.2g}"))  # nudged off the ties, where rounding errors would decide
+def number_of_randoms(
+    name: str, given: int | None, galaxies: float, area_deg2: float, keys: ClusteringKeys
+) -> int:
+    """By default, a round number whose own noise is small beside that of the galaxies, in every bin.
 
-
-def check_enough_randoms(name: str, randoms: int, galaxies: float, first_bin_share: float) -> None:
-    """Refuse randoms whose own shot noise would be a sizeable part of the error in the smallest bin."""
-    random_pairs, galaxy_pairs = np.array([randoms, galaxies]) ** 2 / 2 * first_bin_share
+    A number that is given is refused if its shot noise would be much of the error in the smallest bin.
+    """
+    lo_deg, hi_deg = keys.theta_deg
+    share = share_of_pairs(lo_deg, lo_deg * (hi_deg / lo_deg) ** (1 / keys.bins), area_deg2)
+    wanted = max(_RANDOMS_PER_GALAXY * galaxies, np.sqrt(2 * _WANTED_PAIRS_IN_FIRST_BIN / share))
+    # Nudged off the ties, where rounding errors would decide.
+    default = int(float(f"{np.clip(wanted, _FEWEST_RANDOMS, _MOST_RANDOMS_BY_DEFAULT) + 0.37:.2g}"))
+    randoms = given or default
+    random_pairs, galaxy_pairs = randoms**2 / 2 * share, galaxies**2 / 2 * share
     if random_pairs < np.clip(25 * galaxy_pairs, 25, 400):
         raise InputError(
             f"Field {name!r} has too few randoms for the smallest bin: {randoms:,} put about "
-            f"{random_pairs:.0f} pairs in it. Use {randoms_needed(galaxies, first_bin_share):,} randoms, "
-            "or raise the lower end of clustering.theta_deg."
+            f"{random_pairs:.0f} pairs in it. Use {max(default, 2 * randoms):,} randoms, or raise the lower end "
+            "of theta_deg."
         )
+    return randoms

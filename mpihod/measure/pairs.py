@@ -11,9 +11,6 @@ from typing import IO, Any
 
 import numpy as np
 
-# The extension itself: its Python wrapper writes a file and redirects stdout on every one of our many calls.
-from Corrfunc._countpairs import countpairs
-
 from mpihod.arrays import FloatArray
 
 _POINTS_PER_THREAD = 20_000
@@ -50,6 +47,9 @@ def periodic_pair_counts(positions: FloatArray, r_edges: FloatArray, box_size: f
 
 
 def _count(xyz: FloatArray, weight: FloatArray | None, edges: FloatArray, **options: Any) -> FloatArray:
+    # The extension itself: its Python wrapper writes a file and redirects stdout on each of our many calls.
+    from Corrfunc._countpairs import countpairs
+
     if weight is not None:
         options |= {"weights1": _native(weight[np.newaxis]), "weight_type": "pair_product"}
     # Threads would add weights up in a varying order. Whole numbers come out the same in any order.

@@ -78,9 +78,9 @@ class Geometry:
         diagonal = min(np.linalg.norm(np.ptp(xyz, axis=1)), 2.0)
         widest_deg = float(np.degrees(2 * np.arcsin(diagonal / 2)))
         closest_deg = np.sqrt(2 * _PAIRS_PER_GEOMETRY_BIN * field.area_deg2 / np.pi) / len(some)
-        edges_deg = np.append(
-            closest_deg / 100, np.geomspace(min(closest_deg, widest_deg / 10), widest_deg, 40)
-        )
+        knee_deg = widest_deg / 8  # beyond it the edges bite, and bins of equal width follow that better
+        near_deg = np.geomspace(min(closest_deg, knee_deg / 2), knee_deg, 20, endpoint=False)
+        edges_deg = np.concatenate([[near_deg[0] / 100], near_deg, np.linspace(knee_deg, widest_deg, 57)])
         pairs = weight @ counts_per_point(xyz, xyz, weight, chord(edges_deg))
         endless = (weight.sum() ** 2 - weight @ weight) * _annuli_deg2(edges_deg) / field.area_deg2
         mean_theta_deg = 2 / 3 * np.diff(edges_deg**3) / np.diff(edges_deg**2)

@@ -55,8 +55,7 @@ def cosmology_of(job: Job) -> Cosmology:
 
 
 def haloes_of(job: Job, z: float, model: ModelKeys | None = None) -> HaloPopulation:
-    ingredients = {key: getattr(model or job.model, key) for key in Ingredients.model_fields}
-    return HaloPopulation(cosmology_of(job), z, Ingredients(**ingredients))
+    return HaloPopulation(cosmology_of(job), z, Ingredients.of(model or job.model))
 
 
 def make_plan(job: Job) -> Plan:
@@ -73,7 +72,7 @@ def make_plan(job: Job) -> Plan:
     counting = _only(
         clustering, "theta_deg", "bins", "estimator", "bandwidth_dex", "patches", "nz", "exact_randoms"
     )
-    bootstraps = clustering.n_realisations if clustering.errors == "galaxy_bootstrap" else 0
+    bootstraps = clustering.galaxy_bootstraps
     selections = [{key: value for key, value in keys if key not in _FIT_ONLY_KEYS} for keys in job.samples]
     drawn = [task.key for task in mocks.values()]
     survey = Task("survey", "fields", digest(job.seed, job.fields, drawn, selections, counting, bootstraps))

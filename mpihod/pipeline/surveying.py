@@ -14,8 +14,8 @@ from mpihod.job.reading import validated
 from mpihod.job.samples import FieldKeys
 from mpihod.job.schema import Job
 from mpihod.measure import estimator
-from mpihod.measure.counting import CountPlan, plan_counts
-from mpihod.measure.field import Field, arrange_field, check_enough_randoms, randoms_needed, share_of_pairs
+from mpihod.measure.counting import CountPlan, plan_counts, split_threshold
+from mpihod.measure.field import Field, arrange_field, number_of_randoms
 from mpihod.pipeline.plan import Plan, haloes_of
 from mpihod.pipeline.store import Store
 from mpihod.survey.catalogue import Catalogue, read_catalogue
@@ -31,10 +31,6 @@ from mpihod.survey.selection import MassLimit, columns_to_cut_on, limiting_masse
 log = logging.getLogger(__name__)
 
 _RANDOMS_TO_CHECK_FOOTPRINT = 100_000
-
-# RR is split above these numbers of pairs. A user's own randoms may be meant for a comparison with another
-# code, so they are counted in full until that takes several seconds.
-_SPLIT_ABOVE_PAIRS, _SPLIT_OWN_RANDOMS_ABOVE_PAIRS = 2e7, 2e9
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ class ArrangedSurvey:
 
 def footprint_of(keys: FieldKeys) -> Footprint:
     try:
-        return read_footprint(keys, (keys.columns.ra, keys.columns.dec))
+        return read_footprint(keys, (keys.columns.ra, keys.columns.dec), keys.position_unit)
     except InputError as error:
         raise InputError(f"Field {keys.name!r}: {error}") from None
 
@@ -120,7 +116,6 @@ def _reading_its_mock(plan: Plan, store: Store, keys: FieldKeys) -> FieldKeys:
 
 def make_survey(job: Job, inputs: Sequence[tuple[FieldKeys, Footprint, Catalogue]]) -> Survey:
     samples, clustering = job.catalogue_samples, job.clustering
-    first_bin_deg = estimator.log_edges(clustering.theta_deg, clustering.bins)[:2].tolist()
     sampled = [
         _sample(job, keys, select(catalogue, keys, footprint)) for keys, footprint, catalogue in inputs
     ]
@@ -131,9 +126,7 @@ def make_survey(job: Job, inputs: Sequence[tuple[FieldKeys, Footprint, Catalogue
     fields = []
     for (keys, footprint, _), field in zip(inputs, sampled, strict=True):
         largest = max(members.effective_count for members in field.members)
-        share = share_of_pairs(first_bin_deg[0], first_bin_deg[1], footprint.area_deg2)
-        n_randoms = keys.n_randoms or randoms_needed(largest, share)
-        check_enough_randoms(keys.name, n_randoms, largest, share)
+        n_randoms = number_of_randoms(keys.name, keys.n_randoms, largest, footprint.area_deg2, clustering)
         fields.append(SurveyField(keys, footprint, field, n_randoms, _mass_limit(keys, field.catalogue)))
     return Survey(tuple(fields), censuses)
 
@@ -192,16 +185,12 @@ def arrange_survey(job: Job, survey: Survey, stream: str = "survey") -> Arranged
             field.sampled.members,
             randoms,
             patches=its_patches,
-            bootstraps=clustering.n_realisations if clustering.errors == "galaxy_bootstrap" else 0,
+            bootstraps=clustering.galaxy_bootstraps,
             rng=random_stream(job.seed, stream, "draws", name),
         )
-        threshold = _SPLIT_OWN_RANDOMS_ABOVE_PAIRS if field.keys.randoms else _SPLIT_ABOVE_PAIRS
+        threshold = split_threshold(clustering, own_randoms=field.keys.randoms is not None)
         fields.append(arranged)
-        plans.append(
-            plan_counts(
-                arranged, edges_deg, split_above_pairs=np.inf if clustering.exact_randoms else threshold
-            )
-        )
+        plans.append(plan_counts(arranged, edges_deg, split_above_pairs=threshold))
     return ArrangedSurvey(
         tuple(fields), tuple(plans), estimator.widest_bandwidth_dex(clustering, fewest_pairs_per_deg2)
     )

@@ -1,0 +1,29 @@
+# `make demo` and `make test` set everything up first. PYTHON names the interpreter to build .venv with.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: setup demo test lint bench
+setup: $(READY)
+
+$(READY): setup.cfg pyproject.toml .ci/setup
+	@bash .ci/setup "$(PYTHON)"
+	@touch $@
+
+demo: $(READY)
+	$(BIN)/python -m mpihod run jobs/demo.toml --out results/demo
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: export OMP_NUM_THREADS = 1
+bench: export OPENBLAS_NUM_THREADS = 1
+bench: $(READY)
+	$(BIN)/python benchmarks/likelihood.py
+	$(BIN)/python benchmarks/counts.py

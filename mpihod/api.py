@@ -1,0 +1,241 @@
+"""Measure, predict and fit from Python. Keyword settings are those of the job file, with the same defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from astropy.units import Quantity
+from numpy.typing import ArrayLike
+
+from mpihod.arrays import FloatArray, IntArray, random_stream
+from mpihod.cosmology import Cosmology, HaloPopulation
+from mpihod.errors import InputError
+from mpihod.fit.likelihood import make_likelihood
+from mpihod.fit.posterior import HodFit, summarise
+from mpihod.fit.sampler import sample
+from mpihod.fit.target import Target
+from mpihod.hod.base import Hod
+from mpihod.hod.registry import make_hod
+from mpihod.job.footprint import FootprintKeys
+from mpihod.job.model import CosmologyKeys, Ingredients, ModelKeys, PriorKeys, SamplerKeys
+from mpihod.job.reading import validated
+from mpihod.job.samples import ClusteringKeys, FitTargetKeys
+from mpihod.measure import estimator
+from mpihod.measure.counting import count_field, plan_counts, split_threshold
+from mpihod.measure.field import arrange_field, number_of_randoms
+from mpihod.measure.from_counts import CountedSample, measure_sample
+from mpihod.measure.measurement import Measurement
+from mpihod.measure.window import Geometry
+from mpihod.model.prediction import Prediction, predict_clustering
+from mpihod.report.results import open_results
+from mpihod.survey.footprint import read_footprint
+from mpihod.survey.mismatch import check_match
+from mpihod.survey.nz import RedshiftDistribution
+from mpihod.survey.randoms import Footprint, Randoms
+from mpihod.survey.randoms_footprint import RandomsFootprint
+from mpihod.survey.samples import MIN_GALAXIES, Members
+
+__all__ = [
+    "AngularClustering",
+    "Cosmology",
+    "RedshiftDistribution",
+    "fit_hod",
+    "measure_wtheta",
+    "open_results",
+    "predict",
+]
+
+_NAME = "sample"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AngularClustering(Measurement):
+    """A measurement from arrays. `fields[0].counts` holds its pair counts by patch pair."""
+
+    area_deg2: float
+    n_galaxies_err: float  # Poisson and cosmic variance
+    patch: IntArray  # of each galaxy, in the order given; −1 if it is masked or has no weight
+
+
+def measure_wtheta(
+    ra_deg: ArrayLike,
+    dec_deg: ArrayLike,
+    *,
+    weight: ArrayLike | None = None,
+    footprint: Mapping[str, Any] | None = None,
+    randoms_deg: tuple[ArrayLike, ArrayLike] | None = None,
+    area_deg2: float | None = None,
+    seed: int = 0,
+    **clustering: Any,
+) -> AngularClustering:
+    """Landy–Szalay w(θ) of these galaxies, with its covariance.
+
+    Give the sky that they cover either as `footprint`, with a field's keys `box`, `keep`, `veto` and
+    `n_randoms`, or as the RA and Dec of your own `randoms_deg` with their `area_deg2`. The other keywords are
+    those of `[clustering]`, such as `theta_deg=(0.002, 0.2)`, `bins`, `errors` and `patches`.
+    """
+    keys = validated(ClusteringKeys, clustering, where="measure_wtheta")
+    if keys.errors == "mocks":
+        raise InputError('measure_wtheta: errors="mocks" needs a model, and so a job file.')
+    ra, dec = _positions(ra_deg, dec_deg, "galaxies")
+    weights = np.ones(len(ra)) if weight is None else _finite(weight, "weight")
+    if weights.shape != ra.shape or np.any(weights < 0):
+        raise InputError("measure_wtheta: give one weight for each galaxy, and none below zero.")
+    sky, n_randoms = _footprint(footprint, randoms_deg, area_deg2)
+    index = np.flatnonzero(sky.contains(ra, dec) & (weights > 0))
+    members = Members(index, weights[index])
+    check_match(_NAME, sky, ra, dec, sky.randoms(100_000, random_stream(0, "footprint check")))
+    if len(index) < MIN_GALAXIES:
+        raise InputError(f"measure_wtheta: only {len(index)} galaxies with weight lie in the footprint.")
+
+    n_randoms = number_of_randoms(_NAME, n_randoms, members.effective_count, sky.area_deg2, keys)
+    rng, bootstraps = random_stream(seed, "randoms"), keys.galaxy_bootstraps
+    field = arrange_field(
+        _NAME,
+        ra,
+        dec,
+        [members],
+        sky.randoms(n_randoms, rng),
+        patches=keys.patches,
+        bootstraps=bootstraps,
+        rng=rng,
+    )
+    pairs_per_deg2 = members.effective_count**2 / 2 / sky.area_deg2
+    edges_deg = estimator.counted_edges_deg(keys, pairs_per_deg2)
+    plan = plan_counts(
+        field, edges_deg, split_above_pairs=split_threshold(keys, own_randoms=footprint is None)
+    )
+    bandwidth_dex = estimator.widest_bandwidth_dex(keys, pairs_per_deg2)
+    counted = CountedSample(
+        edges_deg, bandwidth_dex, (_NAME,), (Geometry.of_field(field),), (*count_field(field, plan),)
+    )
+    measured = measure_sample(_NAME, counted, keys, 1.0, rng)  # in a unit volume, n_g is the count
+    patch = np.full(len(ra), -1)
+    patch[field.catalogue_index] = field.galaxies.patch
+    return AngularClustering(
+        **vars(measured) | {"n_g": None, "n_g_err": None},
+        area_deg2=sky.area_deg2,
+        n_galaxies_err=measured.n_g_err or 0.0,
+        patch=patch,
+    )
+
+
+def predict(
+    cosmology: Cosmology,
+    parameters: Mapping[str, float],
+    *,
+    z: float | None = None,
+    nz: RedshiftDistribution | None = None,
+    theta_deg: ArrayLike = (),
+    r: ArrayLike = (),
+    log_mstar_min: float | None = None,
+    **model: Any,
+) -> Prediction:
+    """ξ(r), w(θ) and the derived quantities of an HOD, in the cosmology's units.
+
+    The haloes are those at `z`, or at the median of `nz`, which w(θ) needs. The other keywords are those of
+    `[model]`, such as `hod`, `two_halo` and `mass_function`.
+    """
+    keys = validated(ModelKeys, model, where="predict")
+    angles_deg, radii = np.atleast_1d(_finite(theta_deg, "theta_deg", "deg")), np.atleast_1d(_finite(r, "r"))
+    if nz is None and (z is None or len(angles_deg)):
+        raise InputError("predict: give nz, a RedshiftDistribution. For ξ alone, z is enough.")
+    if np.any((angles_deg < 1e-5) | (angles_deg > 90)) or np.any((radii < 1e-4) | (radii > 1e3)):
+        raise InputError("predict: theta_deg must lie between 1e-5 and 90, and r between 1e-4 and 1000.")
+    hod = _hod(cosmology, nz.median if nz and z is None else z or 0.0, keys, log_mstar_min)
+    return predict_clustering(hod, parameters, keys, radii, angles_deg, nz if len(angles_deg) else None)
+
+
+def fit_hod(
+    measurement: Measurement,
+    cosmology: Cosmology,
+    *,
+    nz: RedshiftDistribution | None = None,
+    z_range: tuple[float, float] | None = None,
+    n_g: float | None = None,
+    n_g_err: float | None = None,
+    contamination: tuple[float, float] | float = 0.0,
+    log_mstar_min: float | None = None,
+    priors: Mapping[str, Any] | None = None,
+    sampler: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    **model: Any,
+) -> HodFit:
+    """Sample an HOD's posterior until it converges. The result's `samples[0]` holds draws and intervals.
+
+    A measurement from `open_results` brings its own n(z) and n_g, in its run's units. One from
+    `measure_wtheta` needs `nz`; its density is fitted too if you give `z_range`, the redshift bin in which the
+    sample is complete, or `n_g` and `n_g_err`. `priors` and `sampler` are the job's tables of those names, and
+    the other keywords are those of `[model]`.
+    """
+    keys = validated(ModelKeys, model, where="fit_hod")
+    validated(
+        FitTargetKeys, {"n_g": n_g, "n_g_err": n_g_err, "contamination": contamination}, where="fit_hod"
+    )
+    if z_range and isinstance(measurement, AngularClustering) and n_g is None:
+        volume = cosmology.shell_volume(*z_range, measurement.area_deg2)
+        n_g, n_g_err = (measurement.n_galaxies or 0) / volume, measurement.n_galaxies_err / volume
+    if n_g is not None:
+        measurement = replace(measurement, n_g=n_g, n_g_err=n_g_err)
+    if nz:
+        measurement = replace(measurement, nz=nz, z=nz.median)
+    if measurement.z is None:
+        raise InputError("fit_hod: give nz, the sample's RedshiftDistribution.")
+    target = Target(
+        measurement, measurement.within(keys.theta_deg), measurement.n_g is not None, contamination
+    )
+    hod = _hod(cosmology, measurement.z, keys, log_mstar_min)
+    likelihood = make_likelihood(
+        [target], [hod], keys, validated(PriorKeys, {"priors": priors or {}}, where="fit_hod").priors
+    )
+    for chain in sample(
+        likelihood, validated(SamplerKeys, sampler or {}, where="sampler"), seed, measurement.name
+    ):
+        if chain.finished:
+            break
+    return summarise(likelihood, chain)
+
+
+def _hod(cosmology: Cosmology, z: float, keys: ModelKeys, log_mstar_min: float | None) -> Hod:
+    validated(
+        CosmologyKeys, {key: getattr(cosmology, key) for key in CosmologyKeys.model_fields}, where="Cosmology"
+    )
+    if not 0 <= z <= 10:
+        raise InputError(f"The halo model runs from z = 0 to 10, not {z:g}.")
+    if "transfer_function" in keys.model_fields_set:
+        cosmology = replace(cosmology, transfer_function=keys.transfer_function)
+    return make_hod(keys.hod, HaloPopulation(cosmology, z, Ingredients.of(keys)), log_mstar_min)
+
+
+def _footprint(
+    footprint: Mapping[str, Any] | None,
+    randoms_deg: tuple[ArrayLike, ArrayLike] | None,
+    area_deg2: float | None,
+) -> tuple[Footprint, int | None]:
+    """The sky, and how many randoms were asked for."""
+    if footprint is not None and randoms_deg is None and area_deg2 is None:
+        keys = validated(FootprintKeys, footprint, where="footprint")
+        if not keys.randoms:
+            return read_footprint(keys, ("ra", "dec")), keys.n_randoms
+    elif footprint is None and randoms_deg is not None and area_deg2 and area_deg2 > 0:
+        ra, dec = _positions(*randoms_deg, "randoms")
+        return RandomsFootprint(Randoms(ra, dec, None, area_deg2)), len(ra)
+    raise InputError("measure_wtheta: give either a footprint (box, masks), or randoms_deg with area_deg2.")
+
+
+def _positions(ra_deg: ArrayLike, dec_deg: ArrayLike, whose: str) -> tuple[FloatArray, FloatArray]:
+    ra, dec = _finite(ra_deg, f"The {whose}' RA", "deg"), _finite(dec_deg, f"The {whose}' Dec", "deg")
+    if ra.ndim != 1 or ra.shape != dec.shape or np.any(np.abs(dec) > 90):
+        raise InputError(f"The {whose}' RA and Dec must be equally long lists, with Dec within ±90°.")
+    return ra % 360, dec
+
+
+def _finite(values: ArrayLike, what: str, unit: str | None = None) -> FloatArray:
+    """Plain float64, from lists, masked arrays, and astropy columns or quantities in any angular unit."""
+    array = np.ma.filled(np.ma.asarray(values, dtype=np.float64), np.nan)
+    if unit and (own_unit := getattr(values, "unit", None)):
+        array = Quantity(np.asarray(array), own_unit).to_value(unit)
+    if not np.isfinite(array).all():
+        raise InputError(f"{what} has {np.sum(~np.isfinite(array)):,} missing values. Leave those rows out.")
+    return np.asarray(array)
