@@ -59,9 +59,8 @@ def peak_of(rows: Table) -> Peak:
     log_mass = np.arange(10, 15.51, 0.05)
     centrals, satellites = _hod(rows[0]).occupation(_parameters(rows), log_mass)
     ratio = mass_ratio(mstar, in_bins(centrals + satellites), log_mass)
-    return find_peak(
-        ratio[np.newaxis], log_mass, (onset(centrals[:1], log_mass), onset(centrals[-1:], log_mass))
-    )
+    resolved = onset(centrals[:1], log_mass), onset(centrals[-1:], log_mass)
+    return find_peak(ratio[np.newaxis], log_mass, resolved, np.log10(thresholds))
 
 
 def main() -> None:

@@ -31,7 +31,7 @@ def pieces(findings: Findings) -> Iterator[Piece]:
     export = partial(Piece, kind="export", section=EXPORTS)
     # A file for each sample: one for all would have to call the covariance between samples zero.
     for name, measurement in findings.results.measurements.items() if has_sacc() else ():
-        files = (f"exports/sacc/{file_stem(name)}.fits",)
+        files: tuple[str, ...] = (f"exports/sacc/{file_stem(name)}.fits",)
         yield export(name=f"sacc-{name}", caption=name, files=files, contents=partial(sacc_file, measurement))
     for fit in findings.results.fits:
         # GetDist takes "root_1.txt" and "root.1.txt" for further chains of "root", so each gets a folder.

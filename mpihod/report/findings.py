@@ -173,8 +173,8 @@ class Findings:
             key: _stacked([getattr(one, key) for one in occupations]) for key in ("centrals", "satellites")
         }
         onsets = [stellar_masses.onset(one, log_mass) for one in numbers["centrals"]]
+        thresholds = np.array([one.log_mstar_min for one in samples])
         if samples[0].log_mstar_max is None:
-            thresholds = np.array([one.log_mstar_min for one in samples])
             counts = np.array([one.n_galaxies for one in measurements])
             mstar = stellar_masses.mean_masses_between(thresholds, counts, mstar)
             numbers = {key: stellar_masses.in_bins(above) for key, above in numbers.items()}
@@ -184,7 +184,8 @@ class Findings:
         resolved = (min(onsets), max(onsets))
         heaviest = max(resolved[1], *(float(one.log_mass_constrained[1]) for one in occupations))
         peaks = [
-            (key, stellar_masses.find_peak(parts[key], log_mass, resolved)) for key in ("total", "centrals")
+            (key, stellar_masses.find_peak(parts[key], log_mass, resolved, thresholds))
+            for key in ("total", "centrals")
         ]
         for one in samples[:1] if self.job.model.joint else samples:
             if "log_m_peak" in (draws := self.draws[one.name]):

@@ -13,5 +13,8 @@ def check_report_inputs(job: Job) -> None:
         raise InputError(
             f"report.featured_sample: there is no sample {featured!r}. {nearest_name(featured, names)}"
         )
-    read_comparisons(job)
+    by_mass = sum(sample.log_mstar_min is not None for sample in job.all_samples) > 1
+    for keys, other in zip(job.report.comparisons, read_comparisons(job), strict=True):
+        if by_mass and other.places.keys() == {"z_median"} and "log_m_peak" not in other.intervals:
+            raise InputError(f"{keys.file} has no stellar masses to draw against. Add a column log_mstar.")
     check_inputs(job)

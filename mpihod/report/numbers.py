@@ -6,7 +6,8 @@ import math
 def rounded(lo: float, median: float, hi: float) -> tuple[str, str, str]:
     """The median and its errors upwards and downwards, to two digits of the smaller error."""
     numbers = (median, hi - median, median - lo)
-    smaller = min((error for error in numbers[1:] if 0 < error < math.inf), default=0)
+    errors = [error for error in numbers[1:] if 0 < error < math.inf] or [0]
+    smaller = max(min(errors), max(errors) / 10)  # the larger error needs no more than three digits
     places = 1 - math.floor(math.log10(smaller)) if smaller else None
     if places is None or places > 5 or abs(median) >= 1e6:
         texts = [f"{median:.3g}", *(f"{error:.2g}" for error in numbers[1:])]

@@ -1,6 +1,7 @@
 """`report.html`: one page that needs no other file."""
 
 import base64
+import io
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -74,7 +75,9 @@ def _shown(piece: Piece, folder: Path, *, inline: bool) -> dict[str, Any]:
     if piece.kind == "figure" and inline:
         with Image.open(path) as image:
             width = round(image.width * _PIXELS_PER_INCH / PNG_DPI)
-        return shown | {"image": base64.b64encode(path.read_bytes()).decode(), "width": width}
+            # A palette takes the page to a third of its size.
+            image.convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(png := io.BytesIO(), "PNG")
+        return shown | {"image": base64.b64encode(png.getvalue()).decode(), "width": width}
     return shown
 
 
@@ -88,10 +91,9 @@ def shown_table(table: Table, most: int = _MOST_ROWS) -> ShownTable:
         value = row[name]
         if value is np.ma.masked or value != value:
             return Cell("")
-        if name in with_errors:
-            return Cell(
-                *(text.replace("-", "−") for text in rounded(row[f"{name}_lo"], value, row[f"{name}_hi"]))
-            )
+        if name in with_errors and row[f"{name}_lo"] < row[f"{name}_hi"]:
+            text, above, below = rounded(row[f"{name}_lo"], value, row[f"{name}_hi"])
+            return Cell(text.replace("-", "−"), above, below)
         if isinstance(value, bool | np.bool_):
             return Cell("yes" if value else "no")
         if isinstance(value, np.number):

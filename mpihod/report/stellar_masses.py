@@ -11,12 +11,13 @@ from scipy.interpolate import Akima1DInterpolator
 
 from mpihod.arrays import FloatArray
 
-Limit = Literal["none", "lower", "upper", "both", "extrapolated"]
+Limit = Literal["none", "lower", "upper", "unresolved", "extrapolated"]
 
 # The end samples hold one stellar mass each, so the ratio turns over near them whatever the galaxies do.
 _LOW_EDGE_DEX, _HIGH_EDGE_DEX = 0.25, 0.1
 _SEARCH_DEX = 0.4  # beyond the edges. Much further up, the satellites make the ratio rise again.
-_THRESHOLDS_FOR_CURVATURE = 4
+_WIDEST_STEP_DEX = 0.501  # in stellar mass. Wider steps give each sample a bump of its own in the ratio.
+_SLOPE_REACH_DEX = 0.3  # of a Gaussian weight. Any less, and the errors of M_min swamp the slope.
 
 
 def mean_masses_between(log_mstar_min: FloatArray, counts: FloatArray, mstar_mean: FloatArray) -> FloatArray:
@@ -51,26 +52,32 @@ class Peak:
     limit: Limit  # what kind of limit the halo mass is
 
 
-def find_peak(ratio: FloatArray, log_mass: FloatArray, resolved: tuple[float, float]) -> Peak:
+def find_peak(
+    ratio: FloatArray, log_mass: FloatArray, resolved: tuple[float, float], log_mstar_min: FloatArray
+) -> Peak:
     """The largest ratio around `resolved`. It is a limit if its 68% interval nears an edge of that range."""
     lo, hi = resolved
     fine = np.linspace(max(lo - _SEARCH_DEX, log_mass[0]), min(hi + _SEARCH_DEX, log_mass[-1]), 401)
     log_ratio = Akima1DInterpolator(log_mass, np.log10(np.maximum(ratio, 1e-30)), axis=1)(fine)
     places = fine[np.argmax(log_ratio, axis=1)]
     low, high = np.percentile(places, [16, 84])
-    limits: tuple[Limit, ...] = ("none", "lower", "upper", "both")
+    limits: tuple[Limit, ...] = ("none", "lower", "upper", "unresolved")
     limit = limits[int(high > hi - _HIGH_EDGE_DEX) + 2 * int(low < lo + _LOW_EDGE_DEX)]
+    if np.diff(log_mstar_min).max() > _WIDEST_STEP_DEX:
+        limit = "unresolved"
     return Peak(places, log_ratio.max(axis=1), limit)
 
 
 def relation_slope(log_mstar_min: FloatArray, log_m_min: FloatArray) -> FloatArray:
-    """μ = d log M* / d log M at each threshold, from a line or a parabola through all of them.
+    """μ = d log M* / d log M at each threshold, from a line through it and, with less weight, those near it.
 
     The thresholds are exact, so it is M_min that is fitted. μ is infinite where that does not rise.
     """
-    degree = 2 if len(np.unique(log_mstar_min)) >= _THRESHOLDS_FOR_CURVATURE else 1
-    x, polynomial = log_mstar_min - log_mstar_min.mean(), np.polynomial.polynomial
-    rise = polynomial.polyval(x, polynomial.polyder(polynomial.polyfit(x, log_m_min, degree))).T
+    rise = np.empty(log_m_min.shape)
+    for number, threshold in enumerate(log_mstar_min):
+        apart = log_mstar_min - threshold
+        reach = max(_SLOPE_REACH_DEX, np.abs(apart[apart != 0]).min())
+        rise[number] = np.polyfit(apart, log_m_min, 1, w=np.exp(-0.25 * (apart / reach) ** 2))[0]
     return np.divide(1, rise, out=np.full(rise.shape, np.inf), where=rise > 0)
 
 

@@ -16,6 +16,8 @@ BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = COLOURS
 GREY, PALE = "#666666", "#E8E8E8"
 MARKERS = "osD^vP"
 
+Look = dict[str, Any]  # keyword arguments of an artist
+
 STYLE: dict[str, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -92,17 +94,26 @@ def log_ticks(lo: float, hi: float, most: int = 6) -> np.ndarray:
 
 def tick_text(value: float, _position: int | None = None) -> str:
     """Without mathtext, which takes milliseconds for each label."""
-    if value == 0 or 0.999e-3 <= abs(value) < 1e4:
+    if value == 0 or 0.999e-3 <= abs(value) < 1e5:
         return f"{value:g}".replace("-", "−")
     mantissa, exponent = f"{value:.2e}".split("e")
     factor = f"{float(mantissa):g}×".replace("-", "−") if float(mantissa) != 1 else ""
     return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"
 
 
+def tick_texts(values: np.ndarray) -> list[str]:
+    """The labels of a linear axis, all with as many decimals as any of them needs."""
+    for places in range(6):
+        if np.allclose(values, values.round(places), rtol=1e-9, atol=1e-12):
+            return [f"{value + 0:.{places}f}".replace("-", "−") for value in values.round(places)]
+    return [tick_text(value) for value in values]
+
+
 class _FewLogTicks(Locator):
     def __call__(self) -> list[float]:
         assert self.axis
-        return log_ticks(*sorted(self.axis.get_view_interval())).tolist()
+        lo, hi = sorted(self.axis.get_view_interval())
+        return log_ticks(lo, hi).tolist()
 
     def nonsingular(self, v0: float, v1: float) -> tuple[float, float]:
         if not 0 < v0 <= v1 < np.inf:

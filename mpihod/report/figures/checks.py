@@ -32,6 +32,7 @@ from mpihod.report.style import (
     RED,
     THETA_LABEL,
     W_LABEL,
+    Look,
     length_label,
     log_axes,
     panels,
@@ -40,7 +41,8 @@ from mpihod.report.style import (
 from mpihod.report.summary import Row
 from mpihod.report.tables import has_systematics, systematics_rows, truth_rows
 
-_ANALYTIC, _SIMULATED = {"color": BLUE}, {"color": RED, "marker": "s", "markersize": 2.6}
+_ANALYTIC: Look = {"color": BLUE}
+_SIMULATED: Look = {"color": RED, "marker": "s", "markersize": 2.6}
 
 
 def pieces(findings: Findings) -> Iterator[Piece]:
@@ -52,6 +54,10 @@ def pieces(findings: Findings) -> Iterator[Piece]:
 
     known = {row["sample"] for row in truth_rows(findings)}
     caption = "The median less the mock's truth, over the error. Two thirds belong in the grey band."
+    if findings.job.clustering.nz == "truncated":
+        caption += " Here n(z) is truncated, so the model overpredicts w(θ), and fits find too low a bias."
+    if findings.job.clustering.errors in ("galaxy_bootstrap", "poisson"):
+        caption += " The errors of w(θ) leave out cosmic variance."
     yield from offsets("truth", caption, [one for one in findings.fitted if one.name in known], draw_truths)
     caption = (
         "The shift of each median when one ingredient is swapped. The grey band is the statistical error."
@@ -93,7 +99,9 @@ def _draw_offsets(findings: Findings, samples: list[str], rows: list[Row], colum
     )
     reach = 1.15 * np.nanmax([2.8, *(abs(row[column]) for row in rows)])
     tick, labels = float(f"{0.6 * reach:.1g}"), findings.posteriors[samples[0]].labels
-    looks = [{"color": colour, "marker": marker} for colour, marker in zip(COLOURS, MARKERS, strict=False)]
+    looks: list[Look] = [
+        {"color": colour, "marker": marker} for colour, marker in zip(COLOURS, MARKERS, strict=False)
+    ]
     for number, (quantity, axes) in enumerate(zip(quantities, all_axes, strict=True)):
         axes.axvspan(-1, 1, color=PALE, linewidth=0, zorder=0)
         axes.axvline(0, color=GREY, linewidth=0.5)
@@ -103,7 +111,8 @@ def _draw_offsets(findings: Findings, samples: list[str], rows: list[Row], colum
             axes.plot([row[column] for row in own], y, linestyle="none", **looks[place])
         axes.set(xlim=(-reach, reach), xticks=[-tick, 0, tick], ylim=(len(samples) - 0.3, -0.7), xlabel=label)
         axes.set_title(f"${labels[quantity]}$" if quantity in labels else plain(quantity))
-        axes.set_yticks(*(([],) if number % columns else (range(len(samples)), names)))
+        named = [] if number % columns else names
+        axes.set_yticks(range(len(named)), named)
     legend_above(figure, [key(name, **look) for name, look in zip(variants, looks, strict=False) if name])
     return figure
 
@@ -113,7 +122,7 @@ def _draw_ratio(axes: Axes, x: FloatArray, simulated: FloatArray, analytic: Floa
     lo, ratio, hi = interval(simulated / np.where(analytic == 0, np.nan, analytic))
     axes.axhline(1, linewidth=0.8, **_ANALYTIC)
     points(axes, x, ratio, lo, hi, **_SIMULATED)
-    for beyond, edge, arrow in ((ratio > 1.5, 1.43, "^"), (ratio < 0.5, 0.57, "v")):
+    for beyond, edge, arrow in ((ratio > 1.45, 1.43, "^"), (ratio < 0.55, 0.57, "v")):
         axes.plot(x[beyond], np.full(beyond.sum(), edge), linestyle="none", color=RED, marker=arrow)
     axes.set(ylim=(0.5, 1.5), yticks=[0.7, 1, 1.3])
 

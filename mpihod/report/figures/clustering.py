@@ -10,6 +10,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator
 
 from mpihod.arrays import FloatArray
+from mpihod.fit.posterior import SamplePosterior
+from mpihod.fit.simple import SimpleFit
 from mpihod.job.samples import Sample
 from mpihod.measure.measurement import Measurement
 from mpihod.report.figures.parts import (
@@ -36,6 +38,7 @@ from mpihod.report.style import (
     RED,
     THETA_LABEL,
     W_LABEL,
+    Look,
     length_label,
     log_axes,
     log_ticks,
@@ -44,9 +47,9 @@ from mpihod.report.style import (
 )
 
 RESIDUAL_LABEL = "Δ/σ"
-_BAND = {"linewidth": 0, "alpha": 0.25}
-_ONE_HALO = {"color": RED, "linestyle": "--", "linewidth": 0.9}
-_TWO_HALO = {"color": GREEN, "linestyle": "-.", "linewidth": 0.9}
+_BAND: Look = {"linewidth": 0, "alpha": 0.25}
+_ONE_HALO: Look = {"color": RED, "linestyle": "--", "linewidth": 0.9}
+_TWO_HALO: Look = {"color": GREEN, "linestyle": "-.", "linewidth": 0.9}
 
 
 def pieces(findings: Findings) -> Iterator[Piece]:
@@ -59,6 +62,8 @@ def pieces(findings: Findings) -> Iterator[Piece]:
             " The best fit and its 16–84% band include that constraint; the one- and two-halo terms do not."
             " Δ/σ is the data less the best fit, averaged as the data are, over the error."
         )
+    elif findings.results.simple_fits:
+        caption += " The fit is the linear bias where there is one, and else the power law."
     if any(measurement.w.min() <= 0 for measurement in measurements.values()):
         caption += " The axis turns linear near zero, to show negative values."
     for name, some in pages("wtheta", samples):
@@ -102,6 +107,7 @@ def theta_limits(measurements: Sequence[Measurement]) -> tuple[float, float]:
 def draw_measurement(axes: Axes, measurement: Measurement, fitted: np.ndarray | None = None) -> None:
     if curve := measurement.curve:
         axes.fill_between(curve.theta_deg, curve.w_lo, curve.w_hi, color=GREY, **_BAND)
+        axes.plot(curve.theta_deg, curve.w, color=GREY, linewidth=0.6)
     draw_data(axes, measurement.theta_deg, measurement.w, measurement.w_err, fitted)
 
 
@@ -124,9 +130,10 @@ def residual_strip(axes: Axes, reach: float) -> None:
 def draw_fits(findings: Findings, samples: Sequence[Sample]) -> Figure:
     results = findings.results
     measurements = [results.measurements[one.name] for one in samples]
-    models = {name: own.w_model for name, own in (dict(results.simple_fits) | findings.posteriors).items()}
+    simple = {name: list(fits.by_name.values())[-1] for name, fits in results.simple_fits.items()}
+    models: dict[str, SimpleFit | SamplePosterior] = {**simple, **findings.posteriors}
     residuals = {
-        one.name: (one.w - models[one.name]) / one.w_err for one in measurements if one.name in models
+        one.name: (one.w - models[one.name].w_model) / one.w_err for one in measurements if one.name in models
     }
     reach = max([3.3, *(1.2 * np.nanmax(np.abs(one)) for one in residuals.values())])
     figure, stacks = sample_grid(
@@ -140,7 +147,7 @@ def draw_fits(findings: Findings, samples: Sequence[Sample]) -> Figure:
             one.set_xlim(limits)
         scale.apply(axes)
         posterior, fit, note = findings.posteriors.get(name), results.fit_of(name), short(name)
-        fitted = posterior.fitted if posterior else None
+        fitted = models[name].fitted if name in models else None
         draw_measurement(axes, measurement, fitted)
         if posterior and fit:
             curves = posterior.curves
@@ -149,26 +156,28 @@ def draw_fits(findings: Findings, samples: Sequence[Sample]) -> Figure:
             axes.plot(curves.theta_deg, curves.two_halo, **_TWO_HALO)
             axes.plot(curves.theta_deg, curves.w, color=BLUE)
             note += f"\n{'joint ' * (len(fit.samples) > 1)}χ²/dof = {fit.chi2:.1f}/{fit.dof}"
-        elif name in models:
-            axes.plot(theta_deg, models[name], color=BLUE)
+        elif name in simple:
+            axes.plot(simple[name].theta_deg, simple[name].w, color=BLUE)
         corner_note(axes, note)
         if residuals:
             residual_strip(stack[1], reach)
         if name in residuals:
             draw_data(stack[1], theta_deg, residuals[name], np.zeros(len(theta_deg)), fitted)
-    legend_above(figure, _fit_legend(findings, measurements, with_model=bool(residuals)))
+    legend_above(figure, _fit_legend(measurements, [models[name] for name in residuals]))
     return figure
 
 
-def _fit_legend(findings: Findings, measurements: Sequence[Measurement], *, with_model: bool) -> list[Entry]:
-    posteriors = [findings.posteriors[one.name] for one in measurements if one.name in findings.posteriors]
+def _fit_legend(
+    measurements: Sequence[Measurement], models: Sequence[SimpleFit | SamplePosterior]
+) -> list[Entry]:
     entries = [key("data", color=BLACK, marker="o")]
-    if not all(posterior.fitted.all() for posterior in posteriors):
+    if not all(model.fitted.all() for model in models):
         entries.append(key("not fitted", color=BLACK, marker="o", markerfacecolor="white"))
     if any(one.curve for one in measurements):
         entries.append((Patch(color=GREY, **_BAND), "kernel, 16–84%"))
-    entries += [key("best fit", color=BLUE)] * with_model
-    return entries + [key("one halo", **_ONE_HALO), key("two haloes", **_TWO_HALO)] * bool(posteriors)
+    entries += [key("best fit", color=BLUE)] * bool(models)
+    with_haloes = any(isinstance(model, SamplePosterior) for model in models)
+    return entries + [key("one halo", **_ONE_HALO), key("two haloes", **_TWO_HALO)] * with_haloes
 
 
 def draw_estimators(measurement: Measurement) -> Figure:
@@ -201,14 +210,17 @@ def draw_by_mass(findings: Findings, all_series: Sequence[Series]) -> Figure:
     samples = [one for series in all_series for one in series.samples]
     masses = sorted({(one.log_mstar_min, one.log_mstar_max or 0) for one in samples})
     colours = {mass: shade(number, len(masses)) for number, mass in enumerate(masses)}
-    scale, limits = (find([measured[one.name] for one in samples]) for find in (scale_for, theta_limits))
+    measurements = [measured[one.name] for one in samples]
+    scale, limits = scale_for(measurements), theta_limits(measurements)
     for series, axes in zip(all_series, all_axes, strict=True):
         log_axes(axes, "x")
         scale.apply(axes)
         for number, sample in enumerate(series.samples):
             one, colour = measured[sample.name], colours[sample.log_mstar_min, sample.log_mstar_max or 0]
             if curve := one.curve:
-                axes.fill_between(curve.theta_deg, curve.w_lo, curve.w_hi, color=colour, **_BAND)
+                axes.fill_between(
+                    curve.theta_deg, curve.w_lo, curve.w_hi, color=colour, linewidth=0, alpha=0.13
+                )
                 axes.plot(curve.theta_deg, curve.w, color=colour)
             else:
                 apart = 1.03 ** (number - len(series.samples) / 2 + 0.5)
@@ -248,7 +260,9 @@ def draw_correlations(findings: Findings, samples: Sequence[Sample]) -> Figure:
         log_theta = np.log10(measurement.theta_deg)
         padded = np.pad(log_theta, 1, "reflect", reflect_type="odd")
         edges = (padded[1:] + padded[:-1]) / 2
-        image = axes.pcolorfast(edges, edges, correlation_matrix(measurement), cmap="RdBu_r", vmin=-1, vmax=1)
+        matrix = correlation_matrix(measurement)
+        assert matrix is not None
+        image = axes.pcolorfast(edges, edges, matrix, cmap="RdBu_r", vmin=-1, vmax=1)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_ticks(np.log10(ticks), map(tick_text, ticks))
         axes.set(xlim=np.log10([lo, hi]), ylim=np.log10([lo, hi * (hi / lo) ** 0.07]))

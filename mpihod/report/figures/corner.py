@@ -19,7 +19,7 @@ from mpihod.report.figures.parts import short
 from mpihod.report.findings import Findings, interval
 from mpihod.report.numbers import rounded
 from mpihod.report.pieces import POSTERIORS, Piece, figure_piece
-from mpihod.report.style import BLACK, BLUE, RED, tick_text
+from mpihod.report.style import BLACK, BLUE, RED, tick_texts
 
 _SIDE, _GAP, _LEFT, _BOTTOM, _TOP, _TICK = 1.1, 0.07, 0.72, 0.5, 0.3, 0.04
 _CELLS, _BARS, _SMOOTHING_CELLS = 48, 24, 1.9
@@ -63,10 +63,13 @@ class _Scale:
         return _SIDE * (values - self.lo) / (self.hi - self.lo)
 
     @property
-    def ticks(self) -> list[float]:
-        values = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self.lo, self.hi)
-        inside = [round(float(value), 10) + 0.0 for value in values if 0.1 < self.inches(value) / _SIDE < 0.9]
-        return inside[:: 1 + (sum(len(tick_text(value)) + 1 for value in inside) > 16)]
+    def ticks(self) -> dict[float, str]:
+        """By place. They keep clear of the ends, and so of the next panel's."""
+        values = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(self.lo, self.hi))
+        values = values[np.abs(self.inches(values) / _SIDE - 0.5) < 0.4]
+        ticks = list(zip(self.inches(values), tick_texts(values), strict=True))
+        crowded = len(ticks) > 1 and ticks[1][0] - ticks[0][0] < 0.075 * max(len(text) for _, text in ticks)
+        return dict(ticks[:: 1 + int(crowded)])
 
 
 def credible_regions(x: FloatArray, y: FloatArray, side: float) -> dict[float, Path]:
@@ -98,7 +101,7 @@ def draw_corner(
     write(width - 0.1, height - 0.08, short(title, 12 * len(names) + 10), ha="right", va="top", fontsize=9)
     scales = [_Scale.around(draws[name], truths.get(name)) for name in names]
     places = [scale.inches(draws[name]) for name, scale in zip(names, scales, strict=True)]
-    ticks = [{scale.inches(value): tick_text(value) for value in scale.ticks} for scale in scales]
+    ticks = [scale.ticks for scale in scales]
     true = [
         [scale.inches(truths[name])] if name in truths else []
         for name, scale in zip(names, scales, strict=True)

@@ -11,6 +11,7 @@ from matplotlib.patches import Patch
 from mpihod.arrays import FloatArray
 from mpihod.job.samples import Sample
 from mpihod.report.figures.parts import (
+    Entry,
     columns_for,
     corner_note,
     key,
@@ -23,14 +24,14 @@ from mpihod.report.figures.parts import (
 from mpihod.report.figures.trends import TRUTH, draw_comparisons
 from mpihod.report.findings import Findings, interval
 from mpihod.report.pieces import ACROSS_SAMPLES, OCCUPATION, Piece, figure_piece
-from mpihod.report.style import BLACK, BLUE, GREEN, GREY, PALE, RED, log_axes, log_mass_label, panels
+from mpihod.report.style import BLACK, BLUE, GREEN, GREY, PALE, RED, Look, log_axes, log_mass_label, panels
 
-_LOOKS = {
+_LOOKS: dict[str, Look] = {
     "total": {"color": BLACK, "linestyle": "-"},
     "centrals": {"color": BLUE, "linestyle": "--"},
     "satellites": {"color": RED, "linestyle": "-."},
 }
-_PEAK_LOOKS = {
+_PEAK_LOOKS: dict[str, Look] = {
     "total": {"color": BLACK, "marker": "o"},
     "centrals": {"color": BLUE, "marker": "s"},
     "relation": {"color": GREEN, "marker": "D"},
@@ -57,9 +58,9 @@ def pieces(findings: Findings) -> Iterator[Piece]:
         yield figure_piece(name, ACROSS_SAMPLES, caption, partial(draw_mass_ratios, findings, numbers))
     if findings.series_with_ratio:
         caption = (
-            "The halo mass at which the stellar-to-halo mass ratio peaks. An open symbol is no measurement: "
-            "the peak lies near or beyond an end of the grey range that the samples resolve, and an arrow "
-            "shows where it may really be."
+            "The halo mass at which the stellar-to-halo mass ratio peaks. The samples resolve the grey "
+            "range. An open symbol is no measurement: with an arrow it is a limit, because the peak lies at "
+            "an end of that range, and without one the samples cannot place the peak."
         )
         yield figure_piece("mass_ratio_peak", ACROSS_SAMPLES, caption, partial(draw_peaks, findings))
 
@@ -76,7 +77,7 @@ def _draw_parts(
         axes.axvspan(*ends, color=PALE, linewidth=0, zorder=0)
 
 
-def _legend() -> list:
+def _legend() -> list[Entry]:
     return [*(key(name, **look) for name, look in _LOOKS.items()), (Patch(color=PALE), "unconstrained")]
 
 
@@ -149,7 +150,7 @@ def draw_peaks(findings: Findings) -> Figure:
             face = look["color"] if peak.limit == "none" else "white"
             points(axes, [x], [median], [lo], [hi], markerfacecolor=face, markersize=4.5, **look)
             for side, end, arrow in (("lower", hi + 0.1, "^"), ("upper", lo - 0.1, "v")):
-                if peak.limit in (side, "both"):
+                if peak.limit == side:
                     axes.plot(
                         [x, x], [median, end], color=look["color"], linewidth=0.8, marker=arrow, markevery=[1]
                     )
@@ -159,7 +160,8 @@ def draw_peaks(findings: Findings) -> Figure:
             axes.plot([z + 1.6 * nudge], [true], color=RED, **TRUTH)
             entries["truth"] = key("truth", color=RED, **TRUTH)
     others = draw_comparisons(axes, findings.comparisons, "z_median", "log_m_peak")
-    axes.margins(0.12)
+    axes.update_datalim([(min(redshifts) - 0.1, 0), (max(redshifts) + 0.1, 0)], updatey=False)
+    axes.margins(0.06, 0.1)
     axes.set(xlabel="$z$", ylabel=log_mass_label(findings.results.units, r"M_\mathrm{peak}"))
     axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
     legend_above(figure, [*entries.values(), *others.values()])

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from mpihod.job.samples import Sample
 from mpihod.report.findings import Findings, Series
-from mpihod.report.style import COLOURS, MARKERS, log_axes, panels, plain, tick_text
+from mpihod.report.style import COLOURS, MARKERS, Look, log_axes, panels, plain, tick_text
 
 Item = TypeVar("Item")
 Entry = tuple[Any, str]  # of a legend: an artist and its text
@@ -28,7 +28,7 @@ def short(name: str, most: int = 28) -> str:
     return plain(name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}")
 
 
-def look_of(series: Series, findings: Findings) -> dict[str, Any]:
+def look_of(series: Series, findings: Findings) -> Look:
     count = len(findings.series)
     colour = COLOURS[series.number] if count < len(COLOURS) else shade(series.number, count)
     return {"color": colour, "marker": MARKERS[series.number % len(MARKERS)]}
@@ -44,11 +44,13 @@ def points(axes: Axes, x: ArrayLike, y: ArrayLike, lo: ArrayLike, hi: ArrayLike,
     gaps = np.full(np.shape(x), np.nan)
     ends = np.column_stack([lo, hi, gaps]).ravel()
     axes.plot(np.repeat(x, 3), ends, color=look["color"], linewidth=0.8, zorder=look.get("zorder", 3))
-    axes.plot(x, y, **{"linestyle": "none", "marker": "o", "markeredgewidth": 0.8, "zorder": 3} | look)
+    look = {"linestyle": "none", "marker": "o", "markeredgewidth": 0.8, "zorder": 3, **look}
+    axes.plot(x, y, **look)
 
 
 def key(text: str, **look: Any) -> Entry:
-    return Line2D([], [], **({"linestyle": "none"} if "marker" in look else {}) | look), text
+    look.setdefault("linestyle", "none" if "marker" in look else "-")
+    return Line2D([], [], **look), text
 
 
 def legend_above(figure: Figure, entries: Sequence[Entry]) -> None:
@@ -66,7 +68,7 @@ def legend_above(figure: Figure, entries: Sequence[Entry]) -> None:
         axes.set_position((left, bottom * scale, wide, tall * scale))
     for text in figure.texts:
         text.set_y(text.get_position()[1] * scale)
-    layout: dict[str, Any] = {"columnspacing": 1.3, "handletextpad": 0.5, "handlelength": 1.7}
+    layout: Look = {"columnspacing": 1.3, "handletextpad": 0.5, "handlelength": 1.7}
     figure.legend(handles, texts, loc="upper center", ncols=math.ceil(len(texts) / rows), **layout)
 
 

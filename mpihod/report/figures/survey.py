@@ -6,19 +6,21 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator
 
 from mpihod.arrays import FloatArray, IntArray
 from mpihod.report.field_view import FieldView, SkyPoints
 from mpihod.report.figures.parts import key, legend_above, look_of, short
 from mpihod.report.findings import Findings
 from mpihod.report.pieces import SURVEY, Piece, figure_piece
-from mpihod.report.style import BLACK, BLUE, COLOURS, GREY, ORANGE, RED, SKY, log_mass_label, panels
+from mpihod.report.style import BLACK, BLUE, COLOURS, GREY, RED, SKY, Look, log_mass_label, panels, tick_texts
 from mpihod.survey.sphere import unit_vectors
 
 _PATCH_COLOURS = (*COLOURS[:-1], "#999999")
 _MOST_GALAXIES = 40_000
-_DOTS = {"linestyle": "none", "marker": "o", "markeredgewidth": 0, "rasterized": True}
+_DOTS: Look = {"linestyle": "none", "marker": "o", "markeredgewidth": 0, "rasterized": True}
 
 
 def pieces(findings: Findings) -> Iterator[Piece]:
@@ -74,7 +76,7 @@ def draw_sky(field: FieldView) -> Figure:
     if pole:
         x_limits = y_limits = np.array([-1.22, 1.22]) * np.hypot(x, y).max()
     squeeze = 1 if pole else np.cos(np.radians(y_limits.mean()))
-    shape = float(np.clip(np.ptp(y_limits) / (np.ptp(x_limits) * squeeze), 0.15, 3))
+    shape = float(np.clip(np.ptp(y_limits) / (np.ptp(x_limits) * squeeze), 0.05, 4))
     size = (7.0, 7.0 * shape) if shape < 0.45 else (3.6 / max(shape / 1.4, 1), 3.6 * min(shape, 1.4))
     rows, columns = (2, 1) if shape < 0.45 else (1, 2)
     margins = (0.1, 0.1, 0.1, 0.3) if pole else (0.75, 0.55, 0.25, 0.3)
@@ -96,8 +98,8 @@ def draw_sky(field: FieldView) -> Figure:
             _polar_graticule(axes, pole, float(np.abs(randoms.dec_deg).min()))
         else:
             axes.set(xlabel="RA [deg]", ylabel="Dec [deg]")
-            axes.set_xticks(_round_values(*x_limits, 6 if size[0] > 3 else 3))
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda ra, _: f"{round(ra, 6) % 360:.7g}"))
+            ticks = _round_values(x_limits[0], x_limits[1], 6 if size[0] > 3 else 3)
+            axes.set_xticks(ticks, tick_texts(ticks.round(8) % 360))
             axes.yaxis.set_major_locator(MaxNLocator(5 if shape > 0.3 else 3, steps=[1, 2, 5, 10]))
     return figure
 
@@ -118,8 +120,9 @@ def _round_values(lo: float, hi: float, most: int) -> FloatArray:
 
 def _polar_graticule(axes: Axes, pole: int, lowest_deg: float) -> None:
     axes.set_axis_off()
-    line, reach = {"color": GREY, "linewidth": 0.5}, 90 - lowest_deg
-    text = {"ha": "center", "va": "center", "fontsize": 8}
+    reach = 90 - lowest_deg
+    line: Look = {"color": GREY, "linewidth": 0.5}
+    text: Look = {"ha": "center", "va": "center", "fontsize": 8}
     for ra in np.arange(0.0, 360, 45):
         x, y = around_pole(np.full(2, ra), pole * np.array([90, lowest_deg]), pole)
         axes.plot(1.03 * x, 1.03 * y, **line)
@@ -136,7 +139,7 @@ def patch_colours(randoms: SkyPoints) -> IntArray:
     centres = np.array(
         [np.bincount(randoms.patch, axis) for axis in unit_vectors(randoms.ra_deg, randoms.dec_deg).T]
     ).T
-    centres /= np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-300)
+    centres = centres / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-300)
     colours, nearest = np.zeros(len(centres), int), np.full((len(_PATCH_COLOURS), len(centres)), -1.0)
     for patch in np.argsort(centres[:, np.argmax(np.ptp(centres, axis=0))]):
         colours[patch] = colour = np.argmin(nearest[:, patch])
@@ -148,21 +151,23 @@ def draw_masses(findings: Findings, field: FieldView) -> Figure:
     masses = field.masses
     assert masses
     figure, (axes,) = panels(size=(5.2, 3.5), margins=(0.75, 0.55, 0.2, 0.1))
-    dots = _DOTS | {"markersize": float(np.clip(170 / np.sqrt(len(masses.z)), 0.7, 3))}
+    dots: Look = _DOTS | {"markersize": float(np.clip(170 / np.sqrt(len(masses.z)), 0.7, 3))}
     axes.plot(masses.z, masses.log_mstar, color=SKY, **dots)
     entries = [key("galaxies", color=SKY, marker="o")]
     if masses.log_mstar_limiting is not None and masses.limit:
-        axes.plot(masses.z, masses.log_mstar_limiting, color=ORANGE, **dots)
+        axes.plot(masses.z, masses.log_mstar_limiting, color="0.72", **dots)
         axes.plot(masses.limit.z, masses.limit.log_mstar, color=RED, linewidth=1.6)
-        entries += [key("limiting masses", color=ORANGE, marker="o"), key("90% complete", color=RED)]
+        entries += [key("limiting masses", color="0.72", marker="o"), key("90% complete", color=RED)]
     bottom, top = _padded(np.nanpercentile(masses.log_mstar, [0.2, 99.98]), 0.1)
     z_limits = _padded(np.nanpercentile(masses.z, [0, 99.5]), 0.02)
     outlines = []
     for sample in findings.job.catalogue_samples:
         near, far = sample.z or z_limits
         lo, hi = sample.log_mstar_min or bottom, sample.log_mstar_max or top
-        outlines += [(near, lo), (far, lo), (far, hi), (near, hi), (near, lo), (np.nan, np.nan)]
-    axes.plot(*np.transpose(outlines), color=BLACK, linewidth=0.7)
+        outlines.append([(near, lo), (far, lo), (far, hi), (near, hi), (near, lo)])
+    # One path, because the edges that nested samples share would thicken if drawn one by one.
+    outline = Path.make_compound_path(*(Path(corners) for corners in outlines))
+    axes.add_patch(PathPatch(outline, fill=False, color=BLACK, linewidth=0.55, zorder=3, snap=True))
     axes.set(xlim=z_limits, ylim=(bottom, top), xlabel="$z$", ylabel=log_mass_label("Msun", "M_*"))
     legend_above(figure, [*entries, key("samples", color=BLACK, linewidth=0.7)])
     return figure

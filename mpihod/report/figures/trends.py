@@ -23,9 +23,18 @@ from mpihod.report.figures.parts import (
 )
 from mpihod.report.findings import Findings, Series, interval
 from mpihod.report.pieces import ACROSS_SAMPLES, Piece, figure_piece
-from mpihod.report.style import GREY, density_label, length_label, log_axes, log_mass_label, panels, plain
+from mpihod.report.style import (
+    GREY,
+    Look,
+    density_label,
+    length_label,
+    log_axes,
+    log_mass_label,
+    panels,
+    plain,
+)
 
-TRUTH: dict[str, Any] = {"marker": "x", "linestyle": "none", "markersize": 4.5, "markeredgewidth": 0.9}
+TRUTH: Look = {"marker": "x", "linestyle": "none", "markersize": 4.5, "markeredgewidth": 0.9}
 _COMPARISON_MARKERS = "os^Dv<>ph*PX"
 _PLACE_LABELS = {
     "log_mstar_median": "median " + log_mass_label("Msun", "M_*"),
@@ -36,7 +45,7 @@ _LABELS = {"m1_over_m_min": r"M_1\,/\,M_\mathrm{min}", "sigma_log_mstar": r"\sig
 _HALO_MASSES = ("log_m_min", "log_m1")
 _OF_ZHENG07 = {
     "m1_over_m_min": "The gap between the halo masses that host a first satellite and a central.",
-    "alpha": "The slope of the satellites' occupation. The dotted line is proportion to halo mass.",
+    "alpha": "The slope of the satellites' occupation. At the dotted line it is proportional to halo mass.",
     "sigma_log_m": "The width of the centrals' step in halo mass.",
     "sigma_log_mstar": "The scatter of log M* at fixed halo mass: sigma_log_m / √2 × d log M* / d log M.",
 }
@@ -57,6 +66,8 @@ def pieces(findings: Findings) -> Iterator[Piece]:
     first, captions = findings.fitted[0].name, _OF_ANY_HOD
     if findings.job.model.hod == "zheng07":
         captions = _OF_ZHENG07 | captions
+        fixed = {name for name, draws in findings.posteriors[first].draws.items() if np.ptp(draws) == 0}
+        captions = {name: caption for name, caption in captions.items() if name not in fixed}
         if not any(map(findings.thresholds_of, findings.series)):
             del captions["sigma_log_mstar"]
         caption = "The halo masses that host a central and a first satellite. Bars span 16–84%."
@@ -72,7 +83,8 @@ def pieces(findings: Findings) -> Iterator[Piece]:
         caption = (
             "The halo mass below which there are no satellites, against M_min. The dotted line is equality."
         )
-        yield figure_piece("log_m0", ACROSS_SAMPLES, caption, partial(draw_cut_off, findings))
+        if "log_m0" not in fixed:
+            yield figure_piece("log_m0", ACROSS_SAMPLES, caption, partial(draw_cut_off, findings))
     else:
         for name, some_names in pages("parameters", findings.free_parameters(first), 12):
             yield piece(name, "The HOD's free parameters: medians, with 16–84% bars.", some_names)
@@ -139,9 +151,7 @@ def _draw_series(axes: Axes, findings: Findings, series: Series, quantity: str) 
         return {}
     x, look = np.array([placed[name] for name in names]), look_of(series, findings)
     lo, median, hi = np.transpose([interval(findings.draws[name][quantity]) for name in names])
-    # An error bar with no upper end stops at twice the largest finite value.
-    hi = np.where(np.isfinite(hi), hi, 2 * np.max(median, where=np.isfinite(median), initial=0.5))
-    points(axes, x, median, lo, hi, linestyle="-", linewidth=0.6, **look)
+    points(axes, x, median, lo, np.minimum(hi, 1e12), linestyle="-", linewidth=0.6, **look)
     entries = {f"series {series.number}": key(short(series.label), **look)}
     truths = [findings.truths(name).get(quantity, np.nan) for name in names]
     if np.isfinite(truths).any():
@@ -162,13 +172,14 @@ def _trend_panels(count: int) -> tuple[Figure, list[Axes]]:
         -(-count // columns), columns, size=size, gap=(0.8, 0.6), margins=(0.75, 0.55, 0.2, 0.1), count=count
     )
     for axes in all_axes:
-        axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
+        axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
     return figure, all_axes
 
 
 def draw_trends(findings: Findings, quantities: Sequence[str]) -> Figure:
     figure, all_axes = _trend_panels(len(quantities))
-    abscissa, entries = _abscissa(findings), {}
+    abscissa = _abscissa(findings)
+    entries: dict[str, Entry] = {}
     for quantity, axes in zip(quantities, all_axes, strict=True):
         for series in findings.series:
             entries |= _draw_series(axes, findings, series, quantity)
@@ -178,14 +189,16 @@ def draw_trends(findings: Findings, quantities: Sequence[str]) -> Figure:
         if quantity == "m1_over_m_min":
             log_axes(axes, "y")
         if quantity in ("f_sat", "sigma_log_m", "sigma_log_mstar"):
-            axes.set_ylim(0, 1.05 * axes.dataLim.y1 if axes.dataLim.y1 > 0 else 1)
+            # The scatter goes as one over a slope, so its error bars may have no end.
+            axes.set_ylim(0, min(1.05 * axes.dataLim.y1, 2) if axes.dataLim.y1 > 0 else 1)
         axes.set(xlabel=_PLACE_LABELS[abscissa], ylabel=label_of(findings, quantity))
     return _finish(figure, entries)
 
 
 def draw_by_redshift(findings: Findings, shown: Sequence[Series], all_series: Sequence[Series]) -> Figure:
     figure, all_axes = _trend_panels(len(shown))
-    abscissa, entries, redshifts = _abscissa(findings), {}, np.array([one.z for one in all_series])
+    abscissa, redshifts = _abscissa(findings), np.array([one.z for one in all_series])
+    entries: dict[str, Entry] = {}
     nearest_z = [
         redshifts[np.argmin(np.abs(other.places["z_median"][:, np.newaxis] - redshifts), axis=1)]
         for other in findings.comparisons

@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.cbook import is_math_text
+
+from mpihod.report.field_view import FieldView, SkyPoints
+from mpihod.report.figures.clustering import draw_fits
+from mpihod.report.figures.corner import credible_regions, draw_corner
+from mpihod.report.figures.parts import SignedScale, short
+from mpihod.report.figures.survey import draw_sky
+from mpihod.report.findings import Findings
+from mpihod.report.style import log_ticks
+from mpihod.survey.sphere import unit_vectors
+
+
+def field_in(ra_deg, dec_deg, count=2000):
+    rng = np.random.default_rng(0)
+    ra = rng.uniform(*ra_deg, count)
+    dec = np.degrees(np.arcsin(rng.uniform(*np.sin(np.radians(dec_deg)), count)))
+    sky = SkyPoints(ra % 360, dec, (12 * (ra - ra_deg[0]) / np.ptp(ra_deg)).astype(int))
+    return FieldView("field", 1.0, count, {}, count, 12, sky, np.arange(count), {}, sky, None)
+
+
+@pytest.mark.parametrize(
+    ("ra_deg", "dec_deg"),
+    [((-1, 1), (-61, -60)), ((0, 360), (89, 90)), ((-100, 100), (-90, -88)), ((-10, 10), (-1, 1))],
+)
+def test_the_map_keeps_distances_across_ra_zero_and_at_the_poles(ra_deg, dec_deg):
+    field = field_in(ra_deg, dec_deg)
+    axes = draw_sky(field).axes[1]
+    on_paper = axes.transData.transform(axes.lines[0].get_xydata())
+    assert all(axes.bbox.contains(*point) for point in on_paper)
+    on_sky = unit_vectors(field.galaxies.ra_deg, field.galaxies.dec_deg)
+    scale = np.linalg.norm(np.diff(on_paper, axis=0), axis=1) / np.linalg.norm(
+        np.diff(on_sky, axis=0), axis=1
+    )
+    assert scale == pytest.approx(np.median(scale), rel=0.03)
+    # Seen from inside the sphere, east is to the left of north.
+    turns_on_sky = np.linalg.det(on_sky[:99].reshape(-1, 3, 3))
+    turns_on_paper = np.linalg.det(np.diff(on_paper[:99].reshape(-1, 3, 2), axis=1))
+    assert np.mean(turns_on_sky * turns_on_paper < 0) > 0.9
+
+
+def test_contours_enclose_the_area_that_a_gaussians_do():
+    x, y = np.random.default_rng(0).normal(0.5, 0.14, (2, 20_000))
+    for share, path in credible_regions(x, y, 1.0).items():
+        area = sum(np.sum(p[:-1, 0] * p[1:, 1] - p[1:, 0] * p[:-1, 1]) / 2 for p in path.to_polygons())
+        assert area == pytest.approx(-2 * np.pi * 0.14**2 * np.log(1 - share), rel=0.04)
+
+
+def test_a_corner_plot_shows_a_truth_far_from_the_draws():
+    draws = {"a": np.random.default_rng(0).normal(size=500), "b": np.full(500, 2.0)}
+    (axes,) = draw_corner(draws, {"a": "a", "b": "b"}, {"a": 9.0}, "title").axes
+    marks, frames = (collection.get_segments() for collection in axes.collections[2:])
+    assert len(marks) == 2 and frames[0][:, 0].mean() < marks[0][0, 0] < frames[0][:, 0].max()
+
+
+@given(st.lists(st.tuples(st.floats(-10, 1e3), st.floats(1e-6, 10)), min_size=1, max_size=8))
+def test_every_value_of_w_is_within_its_axis(points):
+    values, errors = np.transpose(points)
+    values = values.round(8)
+    scale = SignedScale.to_show(values, errors)
+    assert scale.lo < values.min() <= values.max() < scale.hi
+    assert (scale.linear_width is None) == (values.min() > 0)
+
+
+@given(st.floats(1e-8, 1e4), st.floats(1.5, 1e9))
+def test_a_logarithmic_axis_has_a_few_ticks(lo, span):
+    assert 2 <= len(log_ticks(lo, lo * span)) <= 6
+
+
+@given(st.text("$\\ab_^{}", max_size=40))
+def test_no_name_is_read_as_mathematics(name):
+    assert not is_math_text(short(name))
+
+
+def test_negative_w_and_residuals_are_drawn_as_they_are(published):
+    findings = published.findings
+    ((name, measurement),) = findings.results.measurements.items()
+    axes, strip = draw_fits(findings, findings.measured).axes
+    assert axes.get_ylim()[0] < measurement.w.min() < 0
+    assert any(np.array_equal(line.get_ydata(), measurement.w) for line in axes.lines)
+    assert np.sum(strip.lines[-1].get_ydata() ** 2) == pytest.approx(findings.results.fit_of(name).chi2)
+    assert (
+        len(draw_fits(Findings(findings.job, replace(findings.results, fits=())), findings.measured).axes)
+        == 1
+    )
