@@ -16,8 +16,13 @@ def random_stream(seed: int, *names: str | int) -> np.random.Generator:
     return np.random.default_rng(int.from_bytes(digest))
 
 
-def spline_weights(nodes: FloatArray, points: FloatArray, *, ends: str = "not-a-knot") -> FloatArray:
+def spline_weights(nodes: FloatArray, points: FloatArray) -> FloatArray:
     """The matrix (point, node) of a cubic spline through the nodes, held constant beyond them."""
-    from scipy.interpolate import CubicSpline  # slow to import, and most modules want only the types above
+    # Slow to import, and most modules want only the types above.
+    from scipy.interpolate import BSpline, make_interp_spline
+    from scipy.sparse.linalg import splu
 
-    return CubicSpline(nodes, np.eye(len(nodes)), bc_type=ends)(np.clip(points, nodes[0], nodes[-1]))
+    knots = make_interp_spline(nodes, nodes).t
+    at_nodes, at_points = (BSpline.design_matrix(x, knots, 3) for x in (nodes, points.clip(*nodes[[0, -1]])))
+    weights = splu(at_nodes.T.tocsc()).solve(at_points.T.toarray()).T
+    return np.where(np.abs(weights) > 1e-20, weights, 0.0)  # far nodes would give slow, denormal numbers

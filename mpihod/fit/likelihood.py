@@ -12,8 +12,10 @@ from mpihod.fit.covariance import fit_covariance, whitening
 from mpihod.fit.joint_covariance import joint_covariance
 from mpihod.fit.priors import Prior, make_prior, resolve_settings
 from mpihod.fit.residuals import residual_scales, residuals_of
+from mpihod.fit.small_field import HeaviestHaloes, has_patch_errors, lognormal_form, long_waves
 from mpihod.fit.target import Target
 from mpihod.hod.base import Hod, Moments
+from mpihod.hod.leauthaud11 import Leauthaud11
 from mpihod.job.model import IntegralConstraint, ModelKeys, PriorSetting
 from mpihod.measure.window import Window
 from mpihod.model.halo_model import HaloModel, Tables
@@ -35,6 +37,7 @@ class Part:
     convention: IntegralConstraint
     columns: IntArray  # where the HOD's parameters are among all of the fit's
     contamination_column: int | None
+    heaviest: HeaviestHaloes | None = None  # with them, `tables` describe a typical field, not the mean
 
     def moments(self, values: FloatArray) -> Moments:
         return self.hod.moments(values.take(self.columns, axis=1), self.model.log_mass)
@@ -44,14 +47,19 @@ class Part:
             return np.ones((len(values), 1))
         return 1 - values[:, self.contamination_column, np.newaxis]
 
-    def predict(self, values: FloatArray, moments: Moments) -> list[FloatArray]:
-        """Unclustered interlopers dilute w by (1 − f)² and add to the count (Geach et al. 2012, §4)."""
+    def predict(self, values: FloatArray, moments: Moments, model: FloatArray, doubt: FloatArray) -> None:
+        """Fill in the model of the target's data, and the heaviest haloes' part in it.
+
+        Unclustered interlopers dilute w by (1 − f)² and add to the count (Geach et al. 2012, §4).
+        """
         terms = self.tables(moments)
         rows, n_g = terms.total, terms.n_g[:, np.newaxis]
         if self.contamination_column is not None:
             rows, n_g = rows * self.purity(values) ** 2, n_g / self.purity(values)
-        w = self.window.observe(rows, self.convention)
-        return [w, n_g] if self.target.fit_n_g else [w]
+        angles = model.shape[1] - self.target.fit_n_g
+        model[:, :angles], model[:, angles:] = self.window.observe(rows, self.convention), n_g
+        if self.heaviest:
+            doubt[:, :angles] = self.heaviest(moments, n_g)
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,7 @@ class Likelihood:
     error: FloatArray
     scales: FloatArray  # of the residuals
     whitening: FloatArray
+    spans: tuple[slice, ...]  # each part's place in `data`
     nested: tuple[tuple[int, int], ...] = ()  # parts of which the second may hold no more galaxies
 
     @property
@@ -73,32 +82,57 @@ class Likelihood:
 
     def predict(self, free: FloatArray) -> tuple[FloatArray, FloatArray | None]:
         """The model of `data`, and by how much each pair of nested thresholds is out of order."""
-        values = self.prior.expand(free)
-        moments = [part.moments(values) for part in self.parts]
-        pieces = [
-            piece
-            for part, own in zip(self.parts, moments, strict=True)
-            for piece in part.predict(values, own)
-        ]
-        disorder = [
-            _disorder(moments[lower], moments[higher], self.parts[higher].model)
-            for lower, higher in self.nested
-        ]
-        return np.concatenate(pieces, axis=1), np.transpose(disorder) if disorder else None
+        return self._predict(free)[:2]
 
     def chi2(self, free: FloatArray) -> FloatArray:
         """Infinite where nested thresholds are out of order."""
-        model, disorder = self.predict(free)
-        residuals = residuals_of(model, self.data, self.scales) @ self.whitening
-        chi2 = np.vecdot(residuals, residuals)
-        return chi2 if disorder is None else np.where((disorder > 0).any(axis=1), np.inf, chi2)
+        return self._chi2_and_log_determinant(free)[0]
 
     def log_posterior(self, free: FloatArray) -> FloatArray:
         allowed = self.prior.contains(free)
         log_posterior = np.full(len(free), -np.inf)
         if allowed.any():
-            log_posterior[allowed] = -0.5 * self.chi2(free[allowed])
+            chi2, log_determinant = self._chi2_and_log_determinant(free[allowed])
+            log_posterior[allowed] = -0.5 * (chi2 + log_determinant)
         return log_posterior
+
+    def _predict(self, free: FloatArray) -> tuple[FloatArray, FloatArray | None, FloatArray]:
+        values = self.prior.expand(free)
+        moments = self._moments(values)
+        model, doubt = np.zeros((2, len(free), len(self.data)))
+        for part, own, span in zip(self.parts, moments, self.spans, strict=True):
+            part.predict(values, own, model[:, span], doubt[:, span])
+        disorder = [
+            _disorder(moments[lower], moments[higher], self.parts[higher].model)
+            for lower, higher in self.nested
+        ]
+        return model, np.transpose(disorder) if disorder else None, doubt
+
+    def _moments(self, values: FloatArray) -> list[Moments]:
+        first = self.parts[0]
+        if len(self.parts) == 1 or not isinstance(first.hod, Leauthaud11) or first.hod.log_mstar_max:
+            return [part.moments(values) for part in self.parts]
+        # One inversion of the mass relation serves all thresholds. Their grids differ only in length.
+        grids = [part.model.log_mass for part in self.parts]
+        thresholds = [part.hod.log_mstar_min or 0 for part in self.parts]
+        above = first.hod.threshold_moments(values[:, first.columns], max(grids, key=len), thresholds)
+        return [
+            Moments(*(np.ascontiguousarray(one[:, : len(grid)]) for one in own))
+            for own, grid in zip(above, grids, strict=True)
+        ]
+
+    def _chi2_and_log_determinant(self, free: FloatArray) -> tuple[FloatArray, FloatArray | float]:
+        model, disorder, doubt = self._predict(free)
+        residuals = residuals_of(model, self.data, self.scales) @ self.whitening
+        chi2, log_determinant = np.vecdot(residuals, residuals), 0.0
+        if self.parts[0].heaviest:
+            # They add u uᵀ to the whitened covariance, which Sherman and Morrison's formula inverts.
+            u = (doubt / np.maximum(1 + (model - self.data) / self.scales, 0.1)) @ self.whitening
+            determinant = 1 + np.vecdot(u, u)
+            chi2, log_determinant = chi2 - np.vecdot(u, residuals) ** 2 / determinant, np.log(determinant)
+        return chi2 if disorder is None else np.where(
+            (disorder > 0).any(axis=1), np.inf, chi2
+        ), log_determinant
 
 
 def _disorder(lower: Moments, higher: Moments, model: HaloModel) -> FloatArray:
@@ -143,6 +177,7 @@ def make_likelihood(
     names = [target.measurement.name for target in targets]
     prior = fit_prior(names, hods, targets[0].contamination, priors)
     shared = len(hods) == 1 or hods[0].shares_parameters
+    small_field = keys.likelihood == "lognormal" and has_patch_errors(targets[0].measurement)
     parts = []
     for name, target, hod in zip(names, targets, hods, strict=True):
         assert target.measurement.nz is not None
@@ -153,33 +188,36 @@ def make_likelihood(
         projection = model.projection(window.theta_deg, target.measurement.nz, keys.projection)
         columns = np.array([prior.names.index(name_in_fit(own, name, shared)) for own in hod.names])
         contamination = prior.names.index(CONTAMINATION) if CONTAMINATION in prior.names else None
-        tables = model.tables(window.weights @ projection)
+        tables, heaviest = model.tables(window.weights @ projection), None
+        if small_field:
+            tables, heaviest = HeaviestHaloes.split_off(tables, model, target)
+        convention = keys.integral_constraint
         parts.append(
-            Part(
-                target,
-                hod,
-                model,
-                projection,
-                window,
-                tables,
-                keys.integral_constraint,
-                columns,
-                contamination,
-            )
+            Part(target, hod, model, projection, window, tables, convention, columns, contamination, heaviest)
         )
+    are_thresholds = hods[0].log_mstar_max is None
     if len(targets) > 1:
-        covariance = joint_covariance(targets, len(prior.free))
+        covariance = joint_covariance(targets, nested=are_thresholds)
     else:
         measurement = targets[0].measurement
         of_n_g = [measurement.n_g_err**2] if targets[0].fit_n_g and measurement.n_g_err else []
         covariance = block_diag(fit_covariance(measurement, targets[0].kept, len(prior.free)), *of_n_g)
+    data = np.concatenate([target.data for target in targets])
+    scales = np.concatenate([residual_scales(target, keys.likelihood) for target in targets])
+    if small_field:
+        is_w = np.concatenate([np.arange(len(target.data)) < target.kept.sum() for target in targets])
+        data[is_w], scales[is_w] = np.hstack([lognormal_form(target) for target in targets])
+        waves = np.vstack([long_waves(target) for target in targets])
+        covariance[np.ix_(is_w, is_w)] += waves @ waves.T
+    ends = np.cumsum([0, *(len(target.data) for target in targets)]).tolist()
     rising = sorted(range(len(hods)), key=lambda number: hods[number].log_mstar_min or 0)
     return Likelihood(
         prior=prior,
         parts=tuple(parts),
-        data=np.concatenate([target.data for target in targets]),
+        data=data,
         error=np.sqrt(np.diag(covariance)),
-        scales=np.concatenate([residual_scales(target, keys.likelihood) for target in targets]),
+        scales=scales,
         whitening=whitening(covariance, " + ".join(names)),
-        nested=() if shared or hods[0].log_mstar_max is not None else tuple(pairwise(rising)),
+        spans=tuple(slice(*span) for span in pairwise(ends)),
+        nested=tuple(pairwise(rising)) if are_thresholds and not shared else (),
     )

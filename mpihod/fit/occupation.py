@@ -97,7 +97,7 @@ def _cell_edges(log_mass: FloatArray, bin_dex: float) -> FloatArray:
 @dataclass(frozen=True)
 class OccupationFit:
     values: Mapping[str, float]  # of every parameter, in the HOD's order
-    errors: Mapping[str, float]  # of the free ones, from the curvature
+    intervals: Mapping[str, tuple[float, float]]  # of the free ones: ±1σ by the curvature, within the prior
     chi2: float | None  # Poisson deviance for counts; None for a table without errors
     dof: int
     rms_dex: float  # over the points above zero
@@ -153,9 +153,10 @@ def fit_occupation(
         flags["unconstrained"] = f"The table leaves {', '.join(free[loose])} unconstrained."
     if (pressed := ~loose & (np.minimum(best - prior.lower, prior.upper - best) < 1e-3 * prior_sigma)).any():
         flags["presses on prior"] = f"The best {', '.join(free[pressed])} is at an end of its prior."
+    ends = np.clip([best - errors, best + errors], prior.lower, prior.upper)
     return OccupationFit(
         values=dict(zip(prior.names, prior.expand(best).tolist(), strict=True)),
-        errors=dict(zip(prior.free, errors.tolist(), strict=True)),
+        intervals={name: (lo, hi) for name, lo, hi in zip(prior.free, *ends.tolist(), strict=True)},
         chi2=squares if data.errors else None,
         dof=dof,
         rms_dex=float(np.sqrt(np.mean(in_logarithm(best[np.newaxis])[0, seen] ** 2))),

@@ -15,7 +15,7 @@ from mpihod.fit.target import Target
 from mpihod.job.model import ModelKeys, PowerLawKeys
 from mpihod.model.halo_model import HaloModel
 from mpihod.model.host_haloes import characteristic_log_mass, minimum_log_mass
-from mpihod.model.power_law import LimberInversion
+from mpihod.model.power_law import LimberInversion, ProjectedPowerLaw
 
 BETA_RANGE = (0.05, 2.0)
 
@@ -102,14 +102,11 @@ def fit_power_law(target: Target, haloes: HaloPopulation, model: ModelKeys, keys
         )
     fit = AmplitudeFit.of(target, model, 1 + beta_is_free)
     limber, theta_deg = LimberInversion(measurement.nz, haloes.cosmology), measurement.window.theta_deg
-    shells = HaloModel(haloes, refine=model.refine)
     is_exact = (keys.projection or model.projection) == "exact"
-    projection = shells.projection(theta_deg, measurement.nz, "exact") if is_exact else None
+    exact = ProjectedPowerLaw(theta_deg, measurement.nz, haloes.cosmology) if is_exact else None
 
     def shape(beta: float) -> FloatArray:
-        if projection is None:
-            return theta_deg**-beta
-        return projection @ shells.r ** -(1 + beta) / limber.amplitude(1.0, beta)
+        return exact.w(1.0, beta) / limber.amplitude(1.0, beta) if exact else theta_deg**-beta
 
     if keys.beta == "free":
         slope = Profile.scan(np.vectorize(lambda beta: fit.profile(shape(beta)).chi2.min()), *BETA_RANGE, 81)

@@ -1,10 +1,11 @@
 """A whole job, and the checks that span its tables."""
 
 from collections import Counter
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from mpihod.job.calibrate import CalibrateKeys
 from mpihod.job.limits import MAX_FIELDS, MAX_SAMPLES
 from mpihod.job.mock import MockKeys
 from mpihod.job.model import (
@@ -36,6 +37,17 @@ class Job(PriorKeys):
     halo_catalogue: HaloCatalogueKeys | None = None
     mock: MockKeys | None = None
     predict: PredictKeys | None = None
+    calibrate: CalibrateKeys = CalibrateKeys()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _the_papers_errors_keep_their_chi2(cls, table: Any) -> Any:
+        match table:
+            case {"clustering": {"errors": "delete_one" | "galaxy_bootstrap"}} if isinstance(
+                model := table.get("model", {}), dict
+            ):
+                return {**table, "model": {"likelihood": "gaussian"} | model}
+        return table
 
     @property
     def catalogue_samples(self) -> list[Sample]:

@@ -33,6 +33,10 @@ def measure_sample(
     name: str, sample: CountedSample, keys: ClusteringKeys, volume: float | None, rng: np.random.Generator
 ) -> Measurement:
     """`rng` draws patch bootstraps. Start it alike for all samples, so that they share realisations."""
+    if keys.errors == "mocks":
+        raise InputError(
+            'errors = "mocks" needs an HOD fit to draw them from. Run a job, or use "jackknife".'
+        )
     whole = [
         resampling.resample_patches(one, resampling.everything(len(one.galaxy_sums))) for one in sample.counts
     ]
@@ -81,7 +85,7 @@ def measure_sample(
     least_variance = sparse * np.diag(shot_noise(expected_dd, smoother))
 
     resampled, density = _resample(sample, keys, rng)
-    jackknife = keys.errors in ("jackknife", "delete_one", "mocks")
+    jackknife = keys.errors in ("jackknife", "delete_one")
     realisations = Realisations(landy_szalay(resampled, smoother), density, jackknife) if resampled else None
     poisson = shot_noise(dd, smoother)
     covariance = resampling.scatter(realisations.w, jackknife=jackknife) if realisations else poisson
@@ -125,7 +129,7 @@ def measure_sample(
         covariance=covariance,
         window=window,
         independent_samples=None if keys.is_diagonal else keys.independent_samples,
-        w_of_errors=None if keys.errors == "mocks" else w_of_errors,
+        w_of_errors=w_of_errors,
         n_galaxies=float(totals.sum()),
         dd=smoother.weights @ dd,
         poisson_err=np.sqrt(np.maximum(np.diag(poisson), least_variance)),

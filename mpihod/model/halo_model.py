@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from mpihod.arrays import FloatArray, spline_weights
 from mpihod.cosmology import WAVENUMBERS, HaloPopulation, correlation_from_power
@@ -154,6 +155,7 @@ class HaloModel:
         """The matrix (k, r) that takes I² at the nodes in k, through a spline, to the two-halo ξ."""
         halofit = self.two_halo == "tinker05"
         power = self.haloes.cosmology.power(WAVENUMBERS, self.haloes.z, halofit=halofit)
-        basis = spline_weights(np.log(self._k), np.log(WAVENUMBERS), ends="clamped").T
+        spline = CubicSpline(np.log(self._k), np.eye(len(self._k)), bc_type="clamped")
+        basis = spline(np.log(WAVENUMBERS.clip(*self._k[[0, -1]]))).T
         xi = correlation_from_power(basis * power, r)
         return xi * radial_bias_squared(xi.sum(axis=0)) if halofit else xi

@@ -5,9 +5,13 @@ from scipy.special import gamma as gamma_function
 
 from mpihod.arrays import FloatArray
 from mpihod.cosmology import Cosmology
+from mpihod.model.projection import projection_matrix
 from mpihod.survey.nz import RedshiftDistribution
 
 _STEPS = 2000
+_SHELL_EDGES_MPC = np.geomspace(
+    1e-7, 3e4, 6000
+)  # behind a narrow filter, a wide angle sees only a few shells
 
 
 class LimberInversion:
@@ -28,3 +32,15 @@ class LimberInversion:
 
     def r0(self, amplitude: FloatArray, beta: float) -> FloatArray:
         return (amplitude / self.amplitude(1.0, beta)) ** (1 / (1 + beta))
+
+
+class ProjectedPowerLaw:
+    """w(θ) = ∬ n(z₁) n(z₂) (r₁₂ / r0)^−γ dz₁ dz₂, with no approximation."""
+
+    def __init__(self, theta_deg: FloatArray, nz: RedshiftDistribution, cosmology: Cosmology) -> None:
+        edges = _SHELL_EDGES_MPC * cosmology.h_factor
+        self._r = np.sqrt(edges[1:] * edges[:-1])
+        self._weights = projection_matrix(theta_deg, edges, nz, cosmology, "exact")
+
+    def w(self, r0: float, beta: float) -> FloatArray:
+        return self._weights @ (self._r / r0) ** -(1 + beta)

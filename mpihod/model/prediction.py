@@ -1,7 +1,7 @@
 """The model at given parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,7 +49,11 @@ def predict_clustering(
         if nz
         else np.zeros(0)
     )
-    # Unprojected, ξ shows each halo's edge and crosses zero where haloes exclude each other.
-    fine = HaloModel(hod.haloes, keys.two_halo, 2 * keys.refine)
-    xi = fine.spatial_tables(r)(hod.moments(values, fine.log_mass)).total[0] if len(r) else np.zeros(0)
+    xi = spatial_correlation(hod, values, model, r)[0] if len(r) else np.zeros(0)
     return Prediction(**derived, r=r, xi=xi, theta_deg=theta_deg, w=w)
+
+
+def spatial_correlation(hod: Hod, values: FloatArray, model: HaloModel, r: FloatArray) -> FloatArray:
+    """On a finer grid than w needs: ξ shows each halo's edge, and crosses zero where haloes exclude each other."""
+    fine = replace(model, refine=2 * model.refine)
+    return fine.spatial_tables(r)(hod.moments(values, fine.log_mass)).total

@@ -24,7 +24,7 @@ def projection_matrix(
     projection: Projection,
     refine: int = 1,
 ) -> FloatArray:
-    """The weights W, of shape (angle, shell), for which w = W @ ξ when ξ is constant in each shell of r.
+    """The weights W, of shape (angle, shell), for which w = W @ ξ, with ξ at the geometric centres of shells.
 
     w(θ) = ∬ n(z₁) n(z₂) ξ(r₁₂) dz₁ dz₂. With χ the mean of the two distances and Δ their difference,
     r₁₂² = (2χ sin ½θ)² + (Δ cos ½θ)². So a shell's weight is the share of all pairs whose Δ puts them in it.
@@ -40,8 +40,7 @@ def projection_matrix(
         across, along, pairs = 2 * half_angle, np.ones_like(half_angle), np.outer(own_pairs, [1.0, 1.0])
     else:
         across, along, pairs = 2 * np.sin(half_angle), np.cos(half_angle), _pairs_by_lag(share, slab)
-    pairs_within = 2 * cumulative_trapezoid(pairs, axis=1, initial=0)
-    return _shell_weights(across, along, r_edges / thickness, slab_distance / thickness, pairs, pairs_within)
+    return _shell_weights(across, along, r_edges / thickness, slab_distance / thickness, pairs)
 
 
 def _layers(nz: RedshiftDistribution, cosmology: Cosmology, count: int) -> tuple[FloatArray, FloatArray]:
@@ -74,26 +73,42 @@ def _pairs_by_lag(share: FloatArray, slab: IntArray) -> FloatArray:
 
 
 @compiled
+def _gained(pairs: FloatArray, below: int, t: float) -> tuple[float, float]:
+    """∫ p dΔ and ∫ p Δ² dΔ for |Δ| from `below` to `below + t`, where p is linear between lags."""
+    p, slope = pairs[below], pairs[below + 1] - pairs[below]
+    zeroth, first, second = p + slope * t / 2, p / 2 + slope * t / 3, p / 3 + slope * t / 4
+    return 2 * t * zeroth, 2 * t * (below * below * zeroth + t * (2 * below * first + t * second))
+
+
+@compiled
 def _shell_weights(
-    across: FloatArray,
-    along: FloatArray,
-    r_edges: FloatArray,
-    distance: FloatArray,
-    pairs: FloatArray,
-    pairs_within: FloatArray,
+    across: FloatArray, along: FloatArray, r_edges: FloatArray, distance: FloatArray, pairs: FloatArray
 ) -> FloatArray:
-    """Lengths are in layers. `pairs` is linear between lags, and keeps its last value for ever."""
-    weights = np.zeros((len(across), len(r_edges) - 1))
-    last = pairs_within.shape[1] - 2
-    for angle in range(len(across)):
-        for slab in range(len(distance)):
+    """Lengths are in layers, and `pairs` keeps its last value for ever."""
+    squared_edges, squared_centres = r_edges**2, r_edges[1:] * r_edges[:-1]
+    weights, levers = np.zeros((2, len(across), len(squared_centres)))
+    last = pairs.shape[1] - 2
+    share_within, spread_within = np.zeros((2, last + 1))
+    for slab in range(len(distance)):
+        for below in range(last):
+            share, spread = _gained(pairs[slab], below, 1.0)
+            share_within[below + 1] = share_within[below] + share
+            spread_within[below + 1] = spread_within[below] + spread
+        for angle in range(len(across)):
             transverse = distance[slab] * across[angle]
-            inside = 0.0
-            for edge in range(max(np.searchsorted(r_edges, transverse), 1), len(r_edges)):
-                lag = math.sqrt(max(r_edges[edge] ** 2 - transverse**2, 0.0)) / along[angle]
+            share_inside = spread_inside = 0.0
+            for shell in range(max(np.searchsorted(r_edges, transverse) - 1, 0), len(squared_centres)):
+                lag = math.sqrt(max(squared_edges[shell + 1] - transverse**2, 0.0)) / along[angle]
                 below = int(min(lag, last))
-                t, first, second = lag - below, pairs[slab, below], pairs[slab, below + 1]
-                within = pairs_within[slab, below] + t * (2 * first + t * (second - first))
-                weights[angle, edge - 1] += within - inside
-                inside = within
+                share, spread = _gained(pairs[slab], below, lag - below)
+                share, spread = share + share_within[below], spread + spread_within[below]
+                weights[angle, shell] += share - share_inside
+                levers[angle, shell] += (share - share_inside) * (transverse**2 - squared_centres[shell])
+                levers[angle, shell] += (spread - spread_inside) * along[angle] ** 2
+                share_inside, spread_inside = share, spread
+    # Behind a narrow filter, all pairs at a wide angle lie on one side of one shell. The slope of ξ in r²,
+    # from the neighbouring shells, allows for that.
+    tilt = levers[:, 1:-1] / (squared_centres[2:] - squared_centres[:-2])
+    weights[:, 2:] += tilt
+    weights[:, :-2] -= tilt
     return weights

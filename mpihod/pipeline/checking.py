@@ -14,6 +14,7 @@ from mpihod.measure import estimator
 from mpihod.measure.published import read_measurement
 from mpihod.model.halo_model import LOG_MASS_RANGE_MSUN
 from mpihod.pipeline.fitting import fits_n_g
+from mpihod.pipeline.mock_covariance import first_fit_plan
 from mpihod.pipeline.plan import FitTask, Plan, haloes_of
 from mpihod.report.inputs import check_report_inputs
 from mpihod.survey.nz import read_nz
@@ -45,6 +46,8 @@ def check_plan(plan: Plan) -> None:
 
         read_halo_box(job.halo_catalogue, haloes_of(job, _nominal_z(job.all_samples[0])))
     check_report_inputs(job)
+    if job.samples and job.clustering.errors == "mocks":
+        check_plan(first_fit_plan(job))
 
 
 def _nominal_z(sample: Sample) -> float:

@@ -78,10 +78,12 @@ def make_plan(job: Job) -> Plan:
     survey = Task("survey", "fields", digest(job.seed, job.fields, drawn, selections, counting, bootstraps))
     counts = {sample.name: Task("counts", sample.name, survey.key) for sample in job.catalogue_samples}
 
+    sampler = {key: value for key, value in job.sampler if key != "pool"}
+
     def measurement_task(sample: Sample) -> Task:
         if not isinstance(sample.keys, SampleKeys):
             return Task("measure", sample.name, digest(sample.keys))
-        hod_of_mocks = (job.model, job.priors, job.samples) if clustering.errors == "mocks" else None
+        hod_of_mocks = (job.model, job.priors, job.samples, sampler) if clustering.errors == "mocks" else None
         density = _only(sample.keys, "n_g", "n_g_err", "completeness")
         return Task("measure", sample.name, digest(survey.key, clustering, universe, density, hod_of_mocks))
 
@@ -102,7 +104,6 @@ def make_plan(job: Job) -> Plan:
         }
 
     fits = []
-    sampler = {key: value for key, value in job.sampler if key != "pool"}
     units = groupby(job.all_samples, lambda sample: sample.group if job.model.joint else sample.name)
     for samples in [tuple(unit) for _, unit in units] if "hod" in job.model.fit else []:
         name = samples[0].name + (f" and {len(samples) - 1} more" if len(samples) > 1 else "")

@@ -14,6 +14,7 @@ from mpihod.job.reading import read_job
 from mpihod.pipeline import measuring, surveying
 from mpihod.pipeline.checking import check_plan
 from mpihod.pipeline.fitting import FitOutcome, fit_samples
+from mpihod.pipeline.mock_covariance import measure_with_mocks
 from mpihod.pipeline.plan import Plan, make_plan
 from mpihod.pipeline.progress import announce, with_progress
 from mpihod.pipeline.publishing import publish_tables, truth_of
@@ -109,6 +110,8 @@ def measure(plan: Plan, store: Store, world: World, locks: ExitStack) -> None:
 
     if arranged := world.from_root(prepare, large=True):
         measuring.count_pairs(plan, store, world, arranged)
+    if plan.counts and plan.job.clustering.errors == "mocks":
+        measure_with_mocks(plan, store, world)
     measuring.measure_samples(plan, store, world)
 
 

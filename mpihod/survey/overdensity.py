@@ -15,7 +15,7 @@ MAX_PIXELS_ACROSS = 600
 
 _PIXELS_PER_FWHM, _FEWEST_PIXELS_PER_FWHM, _FEWEST_PIXELS_ACROSS = 8, 2, 64
 _FWHM_PER_SIGMA = np.sqrt(8 * np.log(2))
-_RANDOMS_IN_A_HOLE = 9  # a disc that should hold this many is empty by chance once in 8,000 times
+_RANDOMS_IN_A_HOLE = 14  # a disc that should hold this many is empty by chance once in a million times
 _RANDOMS_FOR_COVERAGE = 200
 _NEIGHBOURS_AT_ONCE = 4_000_000
 

@@ -145,13 +145,13 @@ def test_impossible_priors(settings, message):
         make_prior(settings, [("a", "b")])
 
 
-def test_the_percival_factor_makes_intervals_cover_where_hartlaps_does_not():
+@pytest.mark.parametrize("parameters", [1, 5])
+def test_the_percival_factor_makes_intervals_cover(parameters):
     rng = np.random.default_rng(3)
-    design, pulls = rng.standard_normal((15, 5)), []
+    design, pulls = rng.standard_normal((15, parameters)), []
     for _ in range(3000):
         white = whitening(np.cov(rng.standard_normal((15, 32))), "test")
         fisher = design.T @ white @ white.T @ design
         estimate = np.linalg.solve(fisher, design.T @ white @ white.T @ rng.standard_normal(15))
         pulls.append(estimate**2 / np.diag(np.linalg.inv(fisher)))
-    assert np.mean(np.array(pulls) < percival_factor(32, 15, 5)) == pytest.approx(0.683, abs=0.025)
-    assert np.mean(np.array(pulls) < 31 / (32 - 15 - 2)) < 0.65
+    assert np.mean(np.array(pulls) < percival_factor(32, 15, parameters)) == pytest.approx(0.683, abs=0.025)

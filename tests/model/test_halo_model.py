@@ -71,13 +71,12 @@ def test_a_finer_grid_agrees_across_the_prior(z, two_halo):
     haloes, rng = HaloPopulation(WITHOUT_H, z), np.random.default_rng(1)
     values = rng.uniform([10, 0.05, 8, 10, 0.5], [15, 0.6, 17, 17, 2.5], (600, 5))
     values = values[(values[:, 3] > values[:, 0]) & (values[:, 3] > values[:, 2])]
-    nz = RedshiftDistribution.flat(0.9 * z, 1.1 * z)
+    wide_and_narrow = [RedshiftDistribution.flat(z - half, z + half) for half in (0.1 * z, 0.015)]
 
     def terms(refine):
         model = HaloModel(haloes, two_halo, refine)
-        return model.tables(model.projection(THETA_DEG, nz, "exact"))(
-            Zheng07(haloes).moments(values, model.log_mass)
-        )
+        weights = np.vstack([model.projection(THETA_DEG, nz, "exact") for nz in wide_and_narrow])
+        return model.tables(weights)(Zheng07(haloes).moments(values, model.log_mass))
 
     usual, fine = terms(1), terms(2)
     common = fine.n_g > 1e-7

@@ -1,6 +1,7 @@
 """w(θ) by field under the simple fits, and ξ(r) of all the fits (Geach et al. 2012, Fig. 1 and 2)."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -49,6 +50,7 @@ _LOOKS: dict[str, dict[str, Any]] = {
     "HOD": {"color": BLUE},
 }
 _BAND: dict[str, Any] = {"linewidth": 0, "alpha": 0.2}
+_LOWEST_W = -1.8  # a bin with no pairs lies near −1
 _R_RANGE_MPC = (0.05, 50)
 
 
@@ -92,6 +94,7 @@ def draw_angular(findings: Findings, samples: Sequence[Sample]) -> Figure:
     figure, stacks = sample_grid(findings, samples, [THETA_LABEL, W_LABEL], aspect=0.8)
     shown = [[w, one.w_err] for one in measurements for w in (one.w, *(part.w for part in one.fields))]
     scale, entries = SignedScale.to_show(*np.hstack(shown)), {}
+    scale = replace(scale, lo=max(scale.lo, _LOWEST_W))
     for measurement, (axes,) in zip(measurements, stacks, strict=True):
         log_axes(axes, "x")
         axes.set_xlim(theta_limits(measurements))

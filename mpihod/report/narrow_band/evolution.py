@@ -48,7 +48,8 @@ def pieces(findings: Findings) -> Iterator[Piece]:
     ):
         caption = (
             "The correlation length against redshift. Each line is for haloes of one mass: the separation at "
-            "which b(M)² times the halofit correlation is 1. An HOD's r0 is where its own ξ is 1."
+            "which b(M)² times the halofit correlation is 1. An HOD's r0 is where its own ξ is 1, "
+            "and is drawn a little to the right of a power law's."
         )
         yield figure_piece("r0_redshift", SECTION, caption, partial(draw_r0, findings))
     if descendant_rows(findings):
@@ -97,8 +98,10 @@ def draw_r0(findings: Findings) -> Figure:
     top = max(top, 1.25 * lines[:, 0].max())
     for log_mass, r0 in zip(log_masses, lines, strict=True):
         axes.plot(z, r0, color=GREY, linewidth=0.7, zorder=1)
-        axes.annotate(
-            f"{log_mass:g}", (z[0], r0[0]), (3, 2), textcoords="offset points", color=GREY, size=7.5
+        last = np.flatnonzero(r0[:-1] < 0.9 * top)[-1]
+        box = {"facecolor": "white", "linewidth": 0, "pad": 1}
+        axes.text(
+            z[last], r0[last], f"{log_mass:g}", color=GREY, size=7.5, ha="center", va="center", bbox=box
         )
     axes.set(xlim=(0, z_max), ylim=(0, top), xlabel="$z$", ylabel=length_label(findings.job.units, "r_0"))
     legend_above(figure, entries)

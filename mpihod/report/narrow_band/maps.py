@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from astropy.io import fits
@@ -20,7 +21,7 @@ from mpihod.report.field_view import FieldView
 from mpihod.report.figures.parts import short
 from mpihod.report.findings import Findings
 from mpihod.report.pieces import Piece, figure_piece, table_piece
-from mpihod.report.style import BLACK, PALE, panels
+from mpihod.report.style import BLACK, BLUE, PALE, panels
 from mpihod.survey.overdensity import ContrastMap, MappedField, Peak, contrast_map, find_peaks
 from mpihod.survey.sphere import unit_vectors
 
@@ -28,6 +29,7 @@ SECTION = "Overdensities"
 
 _DEFAULT_FWHM_MPC = 5.0
 _ZOOM_FWHMS = 3
+_NUMBER: dict[str, Any] = {"weight": "bold", "size": 8, "ha": "center", "va": "center", "color": BLUE}
 _MOST_DOTS, _MOST_NUMBERED = 3000, 10
 
 
@@ -87,8 +89,8 @@ def pieces(findings: Findings) -> Iterator[Piece]:
             name = f"overdensity_{sample.name}_{one.view.name}"
             caption = (
                 f"The density contrast of sample {sample.name} in field {one.view.name}, from each "
-                f"point's {keys.neighbours} nearest galaxies. Peaks are numbered, and the highest is enlarged. "
-                "The circle is the FWHM of the smoothing, and grey is outside the footprint."
+                f"point's {keys.neighbours} nearest galaxies. Peaks are numbered, and the highest is "
+                "enlarged. The circle is the FWHM of the smoothing, and grey is outside the footprint."
             )
             yield figure_piece(name, SECTION, caption, partial(draw_map, one, length), slow=True)
             yield Piece(
@@ -142,7 +144,8 @@ def draw_map(one: SampleMap, length: str) -> Figure:
     whole.set_title(f"{short(one.view.name)}, FWHM {one.fwhm_used:.3g} {length}")
     for number, peak in enumerate(peaks[:_MOST_NUMBERED], start=1):
         place = _offsets_deg(image, peak.ra_deg, peak.dec_deg, *centre)
-        whole.annotate(str(number), tuple(place), (6, 5), textcoords="offset points", weight="bold", size=8)
+        inwards = np.copysign(8, place * [1, -1])
+        whole.annotate(str(number), tuple(place), tuple(inwards), textcoords="offset points", **_NUMBER)
     for peak in peaks[:1]:
         half_deg = _ZOOM_FWHMS * image.fwhm_deg
         corner = _offsets_deg(image, peak.ra_deg, peak.dec_deg, *centre) - half_deg

@@ -54,8 +54,8 @@ def occupation_table(fitted: Fitted, units: str) -> Table:
     for given, fit in fitted:
         row: dict[str, Any] = {"table": given.label}
         for name, value in fit.values.items():
-            error = fit.errors.get(name, 0.0)
-            row |= {name: value, f"{name}_lo": value - error, f"{name}_hi": value + error}
+            lo, hi = fit.intervals.get(name, (value, value))
+            row |= {name: value, f"{name}_lo": lo, f"{name}_hi": hi}
         row |= {} if fit.chi2 is None else {"chi2": fit.chi2}
         rows.append(
             row | {"dof": fit.dof, "rms_dex": fit.rms_dex, "flags": " ".join(fit.flags.values()) or "none"}

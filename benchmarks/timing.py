@@ -1,0 +1,51 @@
+"""What the speed benchmarks share: one thread, medians of CPU time, and rows in Markdown."""
+
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+JOBS = Path(__file__).resolve().parents[1] / "jobs"
+HEADER = "| Work | mpihod | Peer | Ratio | Accuracy |\n|---|---|---|---|---|"
+
+
+class Usage(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    peak_gb: float  # of the largest process so far
+
+
+def median_cpu_s(work: Callable[[], Any], repeats: int) -> float:
+    times_s = []
+    for _ in range(repeats):
+        start = time.process_time()
+        work()
+        times_s.append(time.process_time() - start)
+    return statistics.median(times_s)
+
+
+def run_command(command: str, job: Path, folder: Path, launcher: tuple[str, ...] = ()) -> Usage:
+    """Run mpihod in a new process, so that start-up counts."""
+    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+    arguments = [*launcher, sys.executable, "-m", "mpihod", command, str(job), "--out", str(folder)]
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    if done.returncode not in (0, 3):
+        sys.exit(done.stderr)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Usage(time.monotonic() - start, cpu_s, after.ru_maxrss / 2**20)
+
+
+def duration(seconds: float) -> str:
+    unit, size = next((unit, size) for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 0)) if seconds >= size)
+    return f"{float(f'{seconds / (size or 1e-6):.3g}'):g} {unit}"
+
+
+def print_row(work: str, own_s: float, peer: str, peer_s: float, accuracy: str) -> None:
+    ratio = float(f"{peer_s / own_s:.2g}")
+    cells = work, duration(own_s), f"{peer}: {duration(peer_s)}", f"{ratio:,g}×", accuracy
+    print("| " + " | ".join(cells) + " |", flush=True)
