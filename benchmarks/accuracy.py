@@ -1,4 +1,4 @@
-"""The model's worst error at default settings, against grids three times finer, across the priors."""
+"""The model's worst error against grids four times finer (for ξ, about twice), across the priors."""
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def main() -> None:
         haloes = HaloPopulation(COSMOLOGY, z)
         values = hods_in_the_prior(haloes)
         for two_halo in prescriptions:
-            usual, fine = (predictions(HaloModel(haloes, two_halo, refine), values) for refine in (1, 3))
+            usual, fine = (predictions(HaloModel(haloes, two_halo, refine), values) for refine in (1, 4))
             cells = []
             for name, exact in fine.items():
                 counted = exact > {"w": 1e-3, "ξ": 1e-3, "f_sat": 1e-6}.get(name, 0)

@@ -18,19 +18,19 @@ Model = Callable[[Mapping[str, float]], FloatArray]
 Grids = Mapping[str, Sequence[float]]  # each from its converged value to its coarsest
 
 PYCCL_GRIDS: Grids = {
-    "masses": (1024, 256, 128, 96, 64, 48, 32, 24),
-    "wavenumbers": (512, 128, 64, 48, 32, 24, 16),
-    "multipoles": (512, 128, 64, 48, 32, 24, 16),
+    "masses": (1024, 256, 128, 64, 48, 32, 24, 16),
+    "wavenumbers": (512, 128, 64, 48, 32, 24, 16, 12),
+    "multipoles": (512, 128, 64, 48, 32, 24, 16, 12),
     "fft_points": (40_000, 10_000, 5000, 2500, 1200, 600, 300),
     "layers": (256, 64, 32, 16, 8),
 }
 HALOMOD_GRIDS: Grids = {
-    "dlog10m": (0.01, 0.02, 0.03, 0.05, 0.08),
-    "dr_table": (0.005, 0.01, 0.02, 0.03, 0.05),
-    "hm_dlog10k": (0.02, 0.05, 0.1, 0.2),
-    "dlnk": (0.02, 0.05, 0.1, 0.2),
-    "rnum": (400, 200, 100, 50, 25),
-    "unum": (400, 200, 100, 50, 25),
+    "dlog10m": (0.02, 0.03, 0.05, 0.08, 0.12, 0.2),
+    "dr_table": (0.005, 0.02, 0.03, 0.04, 0.05, 0.08),
+    "hm_dlog10k": (0.02, 0.1, 0.2, 0.3, 0.5),
+    "dlnk": (0.02, 0.1, 0.2, 0.3, 0.5),
+    "rnum": (400, 100, 50, 25, 15),
+    "unum": (400, 200, 100, 70, 50),
     "znum": (100, 30, 10, 5),
 }
 
@@ -64,9 +64,7 @@ def pyccl_model(masses: int, wavenumbers: int, multipoles: int, fft_points: int,
         table = pyccl.Pk2D(
             a_arr=np.linspace(0.3, 1, 4), lk_arr=np.log(k), pk_arr=np.tile(np.log(power), (4, 1))
         )
-        c_ell = pyccl.angular_cl(
-            cosmology, tracer, tracer, ell, p_of_k_a=table, limber_integration_method="spline"
-        )
+        c_ell = pyccl.angular_cl(cosmology, tracer, tracer, ell, p_of_k_a=table)
         return pyccl.correlation(cosmology, ell=ell, C_ell=c_ell, theta=THETA_DEG)
 
     return w

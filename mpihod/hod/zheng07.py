@@ -20,6 +20,12 @@ _u, _du = np.polynomial.legendre.leggauss(10)
 _ONSET_NODES = ((_u + 1) / 2) ** 2
 _ONSET_WEIGHTS = (_u + 1) / 2 * _du
 
+_SERIES_FROM_DEX, _SERIES_TERMS = 0.45, 12  # good to 5e-8 for any α from 0 to 10
+
+_ERF_REACH, _ERF_NODES_PER_UNIT = 6.0, 64
+_x = np.arange(-_ERF_REACH, _ERF_REACH + 1e-9, 1 / _ERF_NODES_PER_UNIT)
+_ERF_VALUE, _ERF_SLOPE = np.array([math.erfc(-x) / 2 for x in _x]), np.exp(-(_x**2)) / np.sqrt(np.pi)
+
 
 @dataclass(frozen=True)
 class Zheng07(Hod):
@@ -115,31 +121,70 @@ def _spread(cells: FloatArray, position: float, amount: float) -> None:
 
 
 @compiled
+def _tabulated_central(x: float) -> float:
+    """½ [1 + erf(x)] to 1e-9, by a Taylor step from the nearest node, at a fifth of erf's cost."""
+    x = min(max(x, -_ERF_REACH), _ERF_REACH)
+    node = np.uint32((x + _ERF_REACH) * _ERF_NODES_PER_UNIT + 0.5)
+    x0 = node / _ERF_NODES_PER_UNIT - _ERF_REACH
+    d = x - x0
+    return _ERF_VALUE[node] + _ERF_SLOPE[node] * d * (1 - d * (x0 - d * (2 * x0 * x0 - 1) * (1 / 3)))
+
+
+@compiled
 def _moments(values: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Nc, Nc λ and Nc λ², such that sums over the grid are smooth in every parameter."""
-    step = log_mass[1] - log_mass[0]
+    cells, step = len(log_mass), log_mass[1] - log_mass[0]
     onset_dex = _ONSET_CELLS * step
-    shape = (len(values), len(log_mass))
-    centrals, satellites, pairs = np.zeros(shape), np.zeros(shape), np.zeros(shape)
-    first_mass, mass_ratio = 10.0 ** log_mass[0], 10.0**step
+    moments = np.zeros((3, len(values), cells))
+    inverse_mass, power_law = np.empty((2, cells))
+    _fill_geometric(inverse_mass, 10.0 ** -log_mass[0], 10.0**-step)
+    series = np.empty(_SERIES_TERMS)
+
+    def cell_above(log_m: float) -> int:
+        return int(min(max((log_m - log_mass[0]) / step + 1, 0), cells))
+
     for row, (log_m_min, sigma_log_m, log_m0, log_m1, alpha) in enumerate(values):
+        centrals, satellites, pairs = moments[0, row], moments[1, row], moments[2, row]
         # A step sharper than a cell would jump from cell to cell. At two cells this adds 0.05% to σ.
-        sigma = (sigma_log_m**8 + step**8) ** 0.125
-        m0, m1, mass = 10.0**log_m0, 10.0**log_m1, first_mass
-        for cell in range(len(log_mass)):
-            central = _central(log_mass[cell], log_m_min, sigma)
-            centrals[row, cell] = central
-            if central > 0 and mass > m0:
-                rate = _rate(mass, m0, m1, alpha)
-                satellites[row, cell] = central * rate * _grid_share((log_mass[cell] - log_m0) / onset_dex)
-                pairs[row, cell] = satellites[row, cell] * rate
-            mass *= mass_ratio
+        per_sigma = (sigma_log_m**8 + step**8) ** -0.125
+        first, full = cell_above(log_m_min - _ERF_REACH / per_sigma), cell_above(log_m_min + _ERF_REACH / per_sigma)
+        for cell in range(np.uint64(first), np.uint64(full)):
+            centrals[cell] = _tabulated_central((log_mass[cell] - log_m_min) * per_sigma)
+        centrals[full:] = 1
+
+        m0, m1 = math.exp(_LN10 * log_m0), math.exp(_LN10 * log_m1)
+        far = max(first, cell_above(log_m0 + max(_SERIES_FROM_DEX, onset_dex)))
+        for cell in range(max(first, cell_above(log_m0)), far):
+            rate = _rate(1 / inverse_mass[cell], m0, m1, alpha)
+            satellites[cell] = centrals[cell] * rate * _grid_share((log_mass[cell] - log_m0) / onset_dex)
+            pairs[cell] = satellites[cell] * rate
+
+        # Well above M0, λ is a power law times the binomial series of (1 − M0/M)^α, and so vectorises.
+        at_far = math.exp(_LN10 * alpha * (log_mass[0] + far * step - log_m1))
+        _fill_geometric(power_law[far:], at_far, math.exp(_LN10 * alpha * step))
+        for term in range(_SERIES_TERMS):
+            series[term] = (term - alpha) / (term + 1) * m0
+        for cell in range(np.uint64(far), np.uint64(cells)):
+            binomial = 1.0
+            for term in range(_SERIES_TERMS - 1, -1, -1):
+                binomial = 1 + series[term] * inverse_mass[cell] * binomial
+            rate = power_law[cell] * binomial
+            satellites[cell] = centrals[cell] * rate
+            pairs[cell] = centrals[cell] * rate * rate
+
         for node, t in enumerate(_ONSET_NODES):
             log_m = log_m0 + t * onset_dex
-            central = _central(log_m, log_m_min, sigma)
-            if central > 0:
+            if (log_m - log_m_min) * per_sigma > -_ERF_REACH:
                 rate = _rate(math.exp(_LN10 * log_m), m0, m1, alpha)
-                amount = central * rate * (1 - _grid_share(t)) * _ONSET_WEIGHTS[node] * _ONSET_CELLS
-                _spread(satellites[row], (log_m - log_mass[0]) / step, amount)
-                _spread(pairs[row], (log_m - log_mass[0]) / step, amount * rate)
-    return centrals, satellites, pairs
+                amount = _tabulated_central((log_m - log_m_min) * per_sigma) * rate
+                amount *= (1 - _grid_share(t)) * _ONSET_WEIGHTS[node] * _ONSET_CELLS
+                _spread(satellites, (log_m - log_mass[0]) / step, amount)
+                _spread(pairs, (log_m - log_mass[0]) / step, amount * rate)
+    return moments[0], moments[1], moments[2]
+
+
+@compiled
+def _fill_geometric(terms: FloatArray, first: float, ratio: float) -> None:
+    for index in range(len(terms)):
+        terms[index] = first
+        first *= ratio

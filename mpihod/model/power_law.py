@@ -10,7 +10,7 @@ from mpihod.survey.nz import RedshiftDistribution
 
 _STEPS = 2000
 _SHELL_EDGES_MPC = np.geomspace(
-    1e-7, 3e4, 6000
+    1e-7, 3e4, 2000
 )  # behind a narrow filter, a wide angle sees only a few shells
 
 

@@ -54,6 +54,6 @@ def predict_clustering(
 
 
 def spatial_correlation(hod: Hod, values: FloatArray, model: HaloModel, r: FloatArray) -> FloatArray:
-    """On a finer grid than w needs: ξ shows each halo's edge, and crosses zero where haloes exclude each other."""
-    fine = replace(model, refine=2 * model.refine)
+    """On a finer grid than w needs: ξ shows each halo's edge, and with exclusion it crosses zero."""
+    fine = replace(model, refine=model.refine + (3 if model.two_halo == "tinker05" else 1))
     return fine.spatial_tables(r)(hod.moments(values, fine.log_mass)).total

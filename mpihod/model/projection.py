@@ -107,8 +107,9 @@ def _shell_weights(
                 levers[angle, shell] += (spread - spread_inside) * along[angle] ** 2
                 share_inside, spread_inside = share, spread
     # Behind a narrow filter, all pairs at a wide angle lie on one side of one shell. The slope of ξ in r²,
-    # from the neighbouring shells, allows for that.
-    tilt = levers[:, 1:-1] / (squared_centres[2:] - squared_centres[:-2])
-    weights[:, 2:] += tilt
-    weights[:, :-2] -= tilt
+    # from the neighbouring shells, allows for that. Its curvature adds 1/24 of the second difference.
+    tilt, bend = levers[:, 1:-1] / (squared_centres[2:] - squared_centres[:-2]), weights[:, 1:-1] / 24
+    weights[:, 2:] += bend + tilt
+    weights[:, 1:-1] -= 2 * bend
+    weights[:, :-2] += bend - tilt
     return weights
