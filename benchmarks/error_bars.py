@@ -1,9 +1,10 @@
-"""Do the error bars hold the truth? Mocks of a VIDEO-like sample, each with its own HOD, through the pipeline.
+"""Do the error bars hold the truth? Mocks of a VIDEO-like sample, each with its own HOD.
 
-Run as `python benchmarks/error_bars.py`, with or without mpiexec. Each truth is a draw from the default priors of
-zheng07, kept if the sample is like VIDEO's at 1 < z < 1.25: 2,000 to 8,000 galaxies in the square degree, 3% to
-25% of them satellites, and a bias below 2. Each mock is fitted with the default errors, and again with the
-galaxy bootstrap's diagonal ones and a shorter chain.
+Run as `python benchmarks/error_bars.py`, with or without mpiexec. Each truth is a draw from the default
+priors of zheng07, kept if the sample is like those in Table 1 of Hatfield et al. (2016) at 1 < z < 1.25:
+2,000 to 8,000 galaxies in the square degree, 3% to 25% of them satellites, a bias below 2, and α from 0.6 to
+1.5. Each mock is fitted with the default errors, and again with the galaxy bootstrap's diagonal ones and a
+shorter chain.
 """
 
 from dataclasses import dataclass
@@ -40,9 +41,9 @@ class Outcome:
     density: float  # over the true one
 
 
-def draw_truths(replica: Replica, count: int) -> list[dict[str, float]]:
+def draw_truths(replica: Replica, count: int, alpha: tuple[float, float]) -> list[dict[str, float]]:
     hod, rng = replica.hod(None), random_stream(replica.job.seed, "truths")
-    model, prior = HaloModel(hod.haloes, "linear"), fit_prior(["mock"], [hod], 0.0, {})
+    model, prior = HaloModel(hod.haloes, "linear"), fit_prior(["mock"], [hod], 0.0, {"alpha": alpha})
     volume, kept = hod.haloes.cosmology.shell_volume(*Z_BIN, 1.0), np.zeros((0, len(hod.names)))
     while len(kept) < count:
         values = rng.uniform(prior.lower, prior.upper, (20_000, len(hod.names)))
@@ -76,9 +77,9 @@ def study(replica: Replica, values: dict[str, float], name: str) -> Outcome:
 
 
 def main() -> None:
-    given = options(__doc__, mocks=300)
+    given = options(__doc__, mocks=300, alpha_min=0.6, alpha_max=1.5)
     replica = video_replica(given.seed)
-    truths = draw_truths(replica, given.mocks)
+    truths = draw_truths(replica, given.mocks, (given.alpha_min, given.alpha_max))
     outcomes = over_mocks(lambda n: study(replica, truths[n], f"coverage {n}"), given.mocks, given.keep)
     spans = [
         [name, *(f"{x:.2f}" for x in np.percentile([one[name] for one in truths], [0, 16, 50, 84, 100]))]

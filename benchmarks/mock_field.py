@@ -33,7 +33,7 @@ def options(purpose: str | None, mocks: int, **more: Any) -> argparse.Namespace:
         "--keep", type=Path, metavar="DIR", help="store each mock's result here, and reuse it"
     )
     for name, default in ({"mocks": mocks, "seed": 1} | more).items():
-        parser.add_argument(f"--{name}", type=type(default), default=default)
+        parser.add_argument("--" + name.replace("_", "-"), type=type(default), default=default)
     return parser.parse_args()
 
 

@@ -173,10 +173,11 @@ def fit_hod(
     validated(
         FitTargetKeys, {"n_g": n_g, "n_g_err": n_g_err, "contamination": contamination}, where="fit_hod"
     )
-    if z_range and isinstance(measurement, AngularClustering) and n_g is None:
+    if n_g is not None:
+        measurement = replace(measurement, n_g=n_g, n_g_err=n_g_err, n_g_is_counted=False)
+    elif z_range and isinstance(measurement, AngularClustering):
         volume = cosmology.shell_volume(*z_range, measurement.area_deg2)
         n_g, n_g_err = (measurement.n_galaxies or 0) / volume, measurement.n_galaxies_err / volume
-    if n_g is not None:
         measurement = replace(measurement, n_g=n_g, n_g_err=n_g_err)
     if nz:
         measurement = replace(measurement, nz=nz, z=nz.median)

@@ -1,6 +1,6 @@
-"""The covariance of several samples' w and n_g together, from the realisations that they share.
+"""The covariance of one or several samples' w and n_g together, from the realisations that they share.
 
-There may be more data than patches, so the realisations' covariance is shrunk towards a structured one: shot
+Patches are few, maybe fewer than the data, so the realisations' covariance is shrunk towards a structured one: shot
 noise, which nested samples share in proportion to their numbers, and smooth cosmic variance.
 """
 
@@ -15,7 +15,7 @@ from mpihod.fit.shrinkage import best_target, shrink
 from mpihod.fit.target import Target
 from mpihod.measure.resampling import scatter
 
-FEWEST_SAMPLES = 8
+FEWEST_SAMPLES = 6
 _OWN_VARIANCE = 1e-3  # keeps the target regular for samples that are all but the same
 _PILOT_BIAS_ERROR = 0.2  # how well one sample's pilot power law gives its bias, relative to another's
 
@@ -24,8 +24,9 @@ def joint_covariance(targets: Sequence[Target], *, nested: bool) -> FloatArray:
     """In the order of the targets' `data`, laid end to end. Thresholds are `nested`, and mass bins are not."""
     first, realisations = targets[0].measurement, _realisations(targets)
     assert first.realisations is not None
-    patches = sum(len(part.counts.galaxy_sums) for part in first.fields)
-    samples = first.independent_samples or (patches if first.realisations.jackknife else len(realisations))
+    samples = first.independent_samples or (
+        first.patches if first.realisations.jackknife else len(realisations)
+    )
     if samples < FEWEST_SAMPLES:
         raise InputError(
             f"The joint fit of {first.name!r} needs at least {FEWEST_SAMPLES} patches or realisations, "

@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from mpihod.arrays import FloatArray, IntArray
-from mpihod.fit.covariance import fit_covariance, whitening
-from mpihod.fit.joint_covariance import joint_covariance
+from mpihod.fit.noise import Noise
 from mpihod.fit.priors import Prior, make_prior, resolve_settings
-from mpihod.fit.residuals import residual_scales, residuals_of
-from mpihod.fit.small_field import HeaviestHaloes, has_patch_errors, lognormal_form, long_waves
+from mpihod.fit.small_field import HeaviestHaloes, is_small_field
 from mpihod.fit.target import Target
 from mpihod.hod.base import Hod, Moments
 from mpihod.hod.leauthaud11 import Leauthaud11
@@ -68,11 +65,8 @@ class Likelihood:
 
     prior: Prior
     parts: tuple[Part, ...]
-    data: FloatArray
-    error: FloatArray
-    scales: FloatArray  # of the residuals
-    whitening: FloatArray
-    spans: tuple[slice, ...]  # each part's place in `data`
+    noise: Noise
+    spans: tuple[slice, ...]  # each part's place in the data
     nested: tuple[tuple[int, int], ...] = ()  # parts of which the second may hold no more galaxies
 
     @property
@@ -81,25 +75,25 @@ class Likelihood:
         return len(self.parts) > 1 or not self.parts[0].hod.is_batched
 
     def predict(self, free: FloatArray) -> tuple[FloatArray, FloatArray | None]:
-        """The model of `data`, and by how much each pair of nested thresholds is out of order."""
+        """The model of the data, and by how much each pair of nested thresholds is out of order."""
         return self._predict(free)[:2]
 
     def chi2(self, free: FloatArray) -> FloatArray:
         """Infinite where nested thresholds are out of order."""
-        return self._chi2_and_log_determinant(free)[0]
+        return self._chi2_and_log_likelihood(free)[0]
 
     def log_posterior(self, free: FloatArray) -> FloatArray:
         allowed = self.prior.contains(free)
+        if allowed.all():
+            return self._chi2_and_log_likelihood(free)[1]
         log_posterior = np.full(len(free), -np.inf)
-        if allowed.any():
-            chi2, log_determinant = self._chi2_and_log_determinant(free[allowed])
-            log_posterior[allowed] = -0.5 * (chi2 + log_determinant)
+        log_posterior[allowed] = self._chi2_and_log_likelihood(free[allowed])[1] if allowed.any() else 0
         return log_posterior
 
     def _predict(self, free: FloatArray) -> tuple[FloatArray, FloatArray | None, FloatArray]:
         values = self.prior.expand(free)
         moments = self._moments(values)
-        model, doubt = np.zeros((2, len(free), len(self.data)))
+        model, doubt = np.zeros((2, len(free), len(self.noise.data)))
         for part, own, span in zip(self.parts, moments, self.spans, strict=True):
             part.predict(values, own, model[:, span], doubt[:, span])
         disorder = [
@@ -121,18 +115,12 @@ class Likelihood:
             for own, grid in zip(above, grids, strict=True)
         ]
 
-    def _chi2_and_log_determinant(self, free: FloatArray) -> tuple[FloatArray, FloatArray | float]:
+    def _chi2_and_log_likelihood(self, free: FloatArray) -> FloatArray:
         model, disorder, doubt = self._predict(free)
-        residuals = residuals_of(model, self.data, self.scales) @ self.whitening
-        chi2, log_determinant = np.vecdot(residuals, residuals), 0.0
-        if self.parts[0].heaviest:
-            # They add u uᵀ to the whitened covariance, which Sherman and Morrison's formula inverts.
-            u = (doubt / np.maximum(1 + (model - self.data) / self.scales, 0.1)) @ self.whitening
-            determinant = 1 + np.vecdot(u, u)
-            chi2, log_determinant = chi2 - np.vecdot(u, residuals) ** 2 / determinant, np.log(determinant)
-        return chi2 if disorder is None else np.where(
-            (disorder > 0).any(axis=1), np.inf, chi2
-        ), log_determinant
+        found = self.noise.chi2_and_log_likelihood(model, doubt)
+        if disorder is not None:
+            found[:, (disorder > 0).any(axis=1)] = [[np.inf], [-np.inf]]
+        return found
 
 
 def _disorder(lower: Moments, higher: Moments, model: HaloModel) -> FloatArray:
@@ -177,7 +165,6 @@ def make_likelihood(
     names = [target.measurement.name for target in targets]
     prior = fit_prior(names, hods, targets[0].contamination, priors)
     shared = len(hods) == 1 or hods[0].shares_parameters
-    small_field = keys.likelihood == "lognormal" and has_patch_errors(targets[0].measurement)
     parts = []
     for name, target, hod in zip(names, targets, hods, strict=True):
         assert target.measurement.nz is not None
@@ -189,35 +176,19 @@ def make_likelihood(
         columns = np.array([prior.names.index(name_in_fit(own, name, shared)) for own in hod.names])
         contamination = prior.names.index(CONTAMINATION) if CONTAMINATION in prior.names else None
         tables, heaviest = model.tables(window.weights @ projection), None
-        if small_field:
+        if is_small_field(target.measurement, keys.likelihood):
             tables, heaviest = HeaviestHaloes.split_off(tables, model, target)
         convention = keys.integral_constraint
         parts.append(
             Part(target, hod, model, projection, window, tables, convention, columns, contamination, heaviest)
         )
     are_thresholds = hods[0].log_mstar_max is None
-    if len(targets) > 1:
-        covariance = joint_covariance(targets, nested=are_thresholds)
-    else:
-        measurement = targets[0].measurement
-        of_n_g = [measurement.n_g_err**2] if targets[0].fit_n_g and measurement.n_g_err else []
-        covariance = block_diag(fit_covariance(measurement, targets[0].kept, len(prior.free)), *of_n_g)
-    data = np.concatenate([target.data for target in targets])
-    scales = np.concatenate([residual_scales(target, keys.likelihood) for target in targets])
-    if small_field:
-        is_w = np.concatenate([np.arange(len(target.data)) < target.kept.sum() for target in targets])
-        data[is_w], scales[is_w] = np.hstack([lognormal_form(target) for target in targets])
-        waves = np.vstack([long_waves(target) for target in targets])
-        covariance[np.ix_(is_w, is_w)] += waves @ waves.T
     ends = np.cumsum([0, *(len(target.data) for target in targets)]).tolist()
     rising = sorted(range(len(hods)), key=lambda number: hods[number].log_mstar_min or 0)
     return Likelihood(
         prior=prior,
         parts=tuple(parts),
-        data=data,
-        error=np.sqrt(np.diag(covariance)),
-        scales=scales,
-        whitening=whitening(covariance, " + ".join(names)),
+        noise=Noise.of(targets, keys.likelihood, len(prior.free), nested=are_thresholds),
         spans=tuple(slice(*span) for span in pairwise(ends)),
         nested=tuple(pairwise(rising)) if are_thresholds and not shared else (),
     )

@@ -9,7 +9,6 @@ from mpihod.arrays import FloatArray
 from mpihod.errors import InputError
 from mpihod.fit.likelihood import Likelihood
 from mpihod.fit.priors import Prior
-from mpihod.fit.residuals import residuals_of
 
 Residuals = Callable[[FloatArray], FloatArray]
 
@@ -23,19 +22,19 @@ def residual_function(likelihood: Likelihood, *, softened: bool = False) -> Resi
 
     Softened, they agree near the data and grow as logarithms away from it, where n_g is off by decades.
     """
-    prior, data = likelihood.prior, likelihood.data
+    prior, noise, data = likelihood.prior, likelihood.noise, likelihood.noise.data
     orderings = slice(2 * len(prior.free), None)
-    scale = np.where(data > 3 * likelihood.error, 1e-9, 1) * likelihood.error
+    scale = np.where(data > 3 * noise.error, 1e-9, 1) * noise.error
 
     def residuals(free: FloatArray) -> FloatArray:
         model, disorder = likelihood.predict(free)
-        difference = residuals_of(model, data, likelihood.scales)
         if softened:
             difference = (np.arcsinh(model / scale) - np.arcsinh(data / scale)) * np.hypot(data, scale)
+        whitened = difference @ noise.whitening if softened else noise.whitened(model)
         beyond = (free @ prior.faces - prior.limits)[:, orderings]
         beyond = beyond if disorder is None else np.hstack([beyond, disorder])
         walls = np.maximum(beyond + _WALL_MARGIN, 0) * (30 if softened else _WALL_STEEPNESS)
-        return np.hstack([difference @ likelihood.whitening, walls])
+        return np.hstack([whitened, walls])
 
     return residuals
 
@@ -82,12 +81,13 @@ def starting_cloud(
     likelihood: Likelihood, best: FloatArray, count: int, rng: np.random.Generator
 ) -> FloatArray:
     """Plausible points near the best fit, spread as its curvature suggests."""
-    prior, data_points = likelihood.prior, len(likelihood.data)
+    prior, data_points = likelihood.prior, len(likelihood.noise.data)
     exact = residual_function(likelihood)
     slopes = jacobian(exact, best, prior)[:data_points]
     precision = slopes.T @ slopes + np.diag((10 / (prior.upper - prior.lower)) ** 2)
     root = np.linalg.cholesky(np.linalg.inv(precision))
-    floor = -0.5 * np.sum(exact(best[np.newaxis])[0, :data_points] ** 2) - len(best) - 5
+    model = likelihood.predict(best[np.newaxis])[0]
+    floor = likelihood.noise.chi2_and_log_likelihood(model, 0 * model)[1, 0] - len(best) - 5
     centres, cloud, scale = best[np.newaxis], np.zeros((0, len(best))), 1.0
     for attempt in range(200):
         trials = rng.choice(centres, 2 * count) + scale * rng.standard_normal((2 * count, len(best))) @ root.T

@@ -94,7 +94,7 @@ def summarise(likelihood: Likelihood, chain: Chain) -> HodFit:
     positions = chain.positions.reshape(-1, len(prior.free))
     best = polish(likelihood, np.array([chain.optimum, positions[np.argmax(chain.log_posterior)]]))
     draws = positions[rng.choice(len(positions), min(_DRAWS, len(positions)), replace=False)]
-    chi2, dof = float(likelihood.chi2(best[np.newaxis])[0]), len(likelihood.data) - len(best)
+    chi2, dof = float(likelihood.chi2(best[np.newaxis])[0]), len(likelihood.noise.data) - len(best)
     flags = chi2_flags(chi2, dof) | prior_flags(draws, prior, rng)
     if not chain.converged:
         flags["unconverged"] = (

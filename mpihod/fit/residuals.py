@@ -15,10 +15,13 @@ _GAUSSIAN = 1e30  # a scale at which the logarithm is linear
 
 
 def residual_scales(target: Target, form: LikelihoodForm) -> FloatArray:
-    """For each of `target.data`: the 1 + w at which its error holds. Other errors are taken as Gaussian."""
-    scales, w = np.full(len(target.data), _GAUSSIAN), target.measurement.w_of_errors
-    if form == "lognormal" and w is not None:
-        scales[: target.kept.sum()] = np.maximum(1 + w[target.kept], 0.1)
+    """For each of `target.data`: the 1 + w or n_g at which its error holds. Given errors are Gaussian."""
+    measurement, angles = target.measurement, target.kept.sum()
+    scales = np.full(len(target.data), _GAUSSIAN)
+    if form == "lognormal" and measurement.w_of_errors is not None:
+        scales[:angles] = np.maximum(1 + measurement.w_of_errors[target.kept], 0.1)
+    if form == "lognormal" and measurement.n_g_is_counted:
+        scales[angles:] = measurement.n_g
     return scales
 
 

@@ -1,4 +1,4 @@
-"""What a field's own patches cannot tell a fit: waves longer than they are, and haloes that it lacks.
+"""What a field's own patches cannot tell a fit: longer waves, haloes that it lacks, and their own noise.
 
 Left out, each makes a square degree seem to measure the amplitude of w better than it does, and puts it low.
 """
@@ -12,6 +12,7 @@ from scipy.integrate import trapezoid
 from mpihod.arrays import FloatArray
 from mpihod.fit.target import Target
 from mpihod.hod.base import Moments
+from mpihod.job.model import LikelihoodForm
 from mpihod.measure.abundance import PILOT_SLOPE, pilot_amplitude
 from mpihod.measure.measurement import Measurement
 from mpihod.measure.window import Window
@@ -19,15 +20,17 @@ from mpihod.model.halo_model import HaloModel, Tables
 
 _AZIMUTHS = (np.arange(16) + 0.5) * np.pi / 16
 _LEAST_SCALE_SIGMAS = 2.0
+_PATCHES_PER_FREEDOM = 4
 
 # A halo is ranked by how many heavier ones the field expects. These ranks bound the heaviest one or two.
 _RANK_OF_ABSENT, _RANK_OF_ASSURED = 0.5, 2.0
 
 
-def has_patch_errors(measurement: Measurement) -> bool:
-    """Whether its covariance comes from resampling its own patches."""
-    own_realisations = measurement.w_of_errors is not None and measurement.realisations is not None
-    return own_realisations and any(part.counts.bootstraps is None for part in measurement.fields)
+def is_small_field(measurement: Measurement, form: LikelihoodForm) -> bool:
+    """Whether these allowances apply: the covariance comes from resampling the field's own patches."""
+    if form == "gaussian" or measurement.w_of_errors is None or measurement.realisations is None:
+        return False
+    return any(part.counts.bootstraps is None for part in measurement.fields)
 
 
 def long_waves(target: Target) -> FloatArray:
@@ -51,18 +54,28 @@ def long_waves(target: Target) -> FloatArray:
     return np.hstack(modes)
 
 
-def lognormal_form(target: Target) -> tuple[FloatArray, FloatArray]:
-    """The data and the scales for `residuals_of`, such that residuals are those of ln w.
+def skewed_scales(target: Target) -> FloatArray:
+    """The scales for `residuals_of` that undo the way in which the errors follow the data.
 
-    Cosmic variance is a fraction of w, so the error of ln w hardly follows the data's noise. Where w is within
-    two errors of zero it is offset, to keep the logarithm tame. The mean of a lognormal lies σ²/2 above its
-    median, and the model is the mean, so the data move up by that.
+    Shot noise has a variance V ∝ 1 + w, and cosmic variance V ∝ w². A scale of 1.5 V / V′ matches the
+    quasi-likelihood of their sum to third order (Wedderburn 1974), which is unbiased for the mean.
     """
     measurement, kept = target.measurement, target.kept
-    assert measurement.w_of_errors is not None
+    assert measurement.w_of_errors is not None and measurement.poisson_err is not None
     variance = measurement.w_err[kept] ** 2 + np.sum(long_waves(target) ** 2, axis=1)
-    scales = np.sqrt(np.maximum(measurement.w_of_errors[kept], 0) ** 2 + _LEAST_SCALE_SIGMAS**2 * variance)
-    return measurement.w[kept] + variance / (2 * scales), scales
+    w, shot = (
+        np.maximum(measurement.w_of_errors[kept], 0),
+        np.minimum(measurement.poisson_err[kept] ** 2, variance),
+    )
+    # Where w is lost in its error, cosmic variance is no fraction of it.
+    slope = shot / (1 + w) + 2 * (variance - shot) / np.sqrt(w**2 + _LEAST_SCALE_SIGMAS**2 * variance)
+    return 1.5 * variance / slope
+
+
+def freedom_of_errors(measurement: Measurement) -> float:
+    """Student's ν for the overall size of the errors. A few groups make most of the scatter between patches,
+    so that it is known only as well as from a quarter as many Gaussian ones."""
+    return max(measurement.patches / _PATCHES_PER_FREEDOM, 3.0)
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,10 @@ def _moments(values: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, Floa
         centrals, satellites, pairs = moments[0, row], moments[1, row], moments[2, row]
         # A step sharper than a cell would jump from cell to cell. At two cells this adds 0.05% to σ.
         per_sigma = (sigma_log_m**8 + step**8) ** -0.125
-        first, full = cell_above(log_m_min - _ERF_REACH / per_sigma), cell_above(log_m_min + _ERF_REACH / per_sigma)
+        first, full = (
+            cell_above(log_m_min - _ERF_REACH / per_sigma),
+            cell_above(log_m_min + _ERF_REACH / per_sigma),
+        )
         for cell in range(np.uint64(first), np.uint64(full)):
             centrals[cell] = _tabulated_central((log_mass[cell] - log_m_min) * per_sigma)
         centrals[full:] = 1

@@ -62,6 +62,7 @@ class Measurement:
     z: float | None = None  # where the halo model is evaluated
     n_g: float | None = None
     n_g_err: float | None = None
+    n_g_is_counted: bool = False  # here, and not given by the user
     n_galaxies: float | None = None
     log_mstar_median: float | None = None
     mstar_mean: float | None = None
@@ -75,6 +76,10 @@ class Measurement:
     @property
     def w_err(self) -> FloatArray:
         return np.sqrt(np.diag(self.covariance))
+
+    @property
+    def patches(self) -> int:
+        return sum(len(part.counts.galaxy_sums) for part in self.fields)
 
     def within(self, theta_range_deg: tuple[float, float] | None) -> BoolArray:
         """The points to fit."""

@@ -118,7 +118,7 @@ def _fit_one_mock(subject: _Subject, name: str) -> MockFit:
             0
         ].n_g_err:  # the job's own density comes from elsewhere, with its own noise
             n_g = truths[0]["n_g"] / (1 - truths[0].get(CONTAMINATION, 0)) + n_g_err * rng.standard_normal()
-            measured = [replace(measured[0], n_g=n_g, n_g_err=n_g_err)]
+            measured = [replace(measured[0], n_g=n_g, n_g_err=n_g_err, n_g_is_counted=False)]
         return fit_measurements(replica, measured, truths, name)
     except InputError as error:
         return MockFit(failure=str(error))

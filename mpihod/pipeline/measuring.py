@@ -133,7 +133,7 @@ def measure_counted(job: Job, sample: Sample, counted: CountedSample, census: Ce
     rng = random_stream(job.seed, "patch bootstrap")
     measurement = measure_sample(sample.name, counted, job.clustering, volume * (keys.completeness or 1), rng)
     if keys.n_g:
-        measurement = replace(measurement, n_g=keys.n_g, n_g_err=keys.n_g_err)
+        measurement = replace(measurement, n_g=keys.n_g, n_g_err=keys.n_g_err, n_g_is_counted=False)
     return replace(
         measurement,
         nz=census.nz,

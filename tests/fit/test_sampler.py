@@ -13,6 +13,7 @@ from mpihod import InputError, storage
 from mpihod.fit.covariance import percival_factor, whitening
 from mpihod.fit.diagnostics import chi2_flags, effective_sample_size, prior_flags, split_r_hat
 from mpihod.fit.likelihood import Likelihood
+from mpihod.fit.noise import Noise
 from mpihod.fit.priors import make_prior
 from mpihod.fit.sampler import Chain, sample
 from mpihod.fit.transport import learn_transport, to_parameters, to_torus
@@ -25,22 +26,16 @@ class BentRidge(Likelihood):
 
     is_slow = False
 
-    def predict(self, free):
+    def _predict(self, free):
         x, y, z = free.T
-        return np.column_stack([y + np.exp(2 * (x - 3)), z - 0.5 * y**2, y + 1]), None
+        return np.column_stack([y + np.exp(2 * (x - 3)), z - 0.5 * y**2, y + 1]), None, 0 * free
 
 
 def bent_ridge():
     prior = make_prior({"x": (0.0, 5.0), "y": (-2.0, 2.0), "z": (0.0, 3.0)}, [("z", "x")])
     error = np.array([0.15, 0.2, 0.6])
-    return BentRidge(
-        prior=prior,
-        parts=(),
-        data=np.zeros(3),
-        error=error,
-        scales=np.full(3, 1e30),
-        whitening=np.diag(1 / error),
-    )
+    noise = Noise(np.zeros(3), error, np.full(3, 1e30), np.diag(1 / error), densities=0, freedom=0.0)
+    return BentRidge(prior, parts=(), noise=noise, spans=())
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,103 @@
+"""From a model's residuals to their χ² and likelihood."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from mpihod.arrays import FloatArray
+from mpihod.compiled import compiled
+from mpihod.fit.covariance import fit_covariance, whitening
+from mpihod.fit.joint_covariance import joint_covariance
+from mpihod.fit.residuals import residual_scales, residuals_of
+from mpihod.fit.small_field import freedom_of_errors, is_small_field, long_waves, skewed_scales
+from mpihod.fit.target import Target
+from mpihod.job.model import LikelihoodForm
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The targets' data, laid end to end, and how they scatter."""
+
+    data: FloatArray
+    error: FloatArray
+    scales: FloatArray  # of the residuals
+    whitening: FloatArray  # gives the densities' residuals first, and then those of w given them
+    densities: int
+    freedom: float  # Student's ν for w; 0 where it is Gaussian
+
+    @classmethod
+    def of(cls, targets: Sequence[Target], form: LikelihoodForm, parameters: int, *, nested: bool) -> Self:
+        first = targets[0].measurement
+        small_field = is_small_field(first, form)
+        if len(targets) > 1:
+            covariance = joint_covariance(targets, nested=nested)
+        else:
+            of_w = (
+                joint_covariance([replace(targets[0], fit_n_g=False)], nested=nested)
+                if small_field and first.independent_samples
+                else fit_covariance(first, targets[0].kept, parameters)
+            )
+            covariance = block_diag(of_w, *[(first.n_g_err or 0) ** 2] * targets[0].fit_n_g)
+        scales = np.concatenate([residual_scales(target, form) for target in targets])
+        is_w = np.concatenate([np.arange(len(target.data)) < target.kept.sum() for target in targets])
+        if small_field:
+            scales[is_w] = np.concatenate([skewed_scales(target) for target in targets])
+            waves = np.vstack([long_waves(target) for target in targets])
+            covariance[np.ix_(is_w, is_w)] += waves @ waves.T
+        order, name = np.argsort(is_w, kind="stable"), " + ".join(one.measurement.name for one in targets)
+        return cls(
+            data=np.concatenate([target.data for target in targets]),
+            error=np.sqrt(np.diag(covariance)),
+            scales=scales,
+            whitening=whitening(covariance[np.ix_(order, order)], name)[np.argsort(order)],
+            densities=int(np.sum(~is_w)),
+            freedom=freedom_of_errors(first) if small_field else 0.0,
+        )
+
+    def whitened(self, model: FloatArray) -> FloatArray:
+        return residuals_of(model, self.data, self.scales) @ self.whitening
+
+    def chi2_and_log_likelihood(self, model: FloatArray, doubt: FloatArray) -> FloatArray:
+        """Of shape (2, parameter set). `doubt` is a part of the model that is as uncertain as it is large."""
+        return _chi2_and_log_likelihood(
+            model, doubt, self.data, self.scales, self.whitening, self.densities, self.freedom
+        )
+
+
+@compiled
+def _chi2_and_log_likelihood(
+    model: FloatArray,
+    doubt: FloatArray,
+    data: FloatArray,
+    scales: FloatArray,
+    whitening: FloatArray,
+    densities: int,
+    freedom: float,
+) -> FloatArray:
+    found, (residuals, u) = np.empty((2, len(model))), np.empty((2, len(data)))
+    for row in range(len(model)):
+        residuals[:], u[:] = 0, 0
+        for point in range(len(data)):
+            excess = (model[row, point] - data[point]) / scales[point]
+            residual = scales[point] * np.log1p(max(excess, 1e-9 - 1))  # as `residuals_of`
+            spread = doubt[row, point] / max(1 + excess, 0.1)
+            for mode in range(len(data)):
+                residuals[mode] += residual * whitening[point, mode]
+                u[mode] += spread * whitening[point, mode]
+        of_n_g, of_w, along, determinant = 0.0, 0.0, 0.0, 1.0
+        for mode in range(densities):
+            of_n_g += residuals[mode] ** 2
+        for mode in range(densities, len(data)):
+            of_w += residuals[mode] ** 2
+            along += u[mode] * residuals[mode]
+            determinant += u[mode] ** 2
+        # The doubt adds u uᵀ to the whitened covariance, which Sherman and Morrison's formula inverts.
+        of_w -= along**2 / determinant
+        found[0, row] = of_n_g + of_w
+        if freedom:
+            of_w = (freedom + len(data) - densities) * np.log1p(of_w / freedom)
+        found[1, row] = -0.5 * (of_n_g + of_w + np.log(determinant))
+    return found
