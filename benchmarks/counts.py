@@ -1,7 +1,7 @@
 """w(θ) of the 20 VIDEO samples with its errors, against TreeCorr and Corrfunc. Run it through `make bench`.
 
-The galaxies are those of the mock in jobs/video.toml, cut at their best redshifts. mpihod's time runs from the
-samples to their measurements, with the drawing of randoms and the patches. The peers are handed both.
+The galaxies are those of the mock in jobs/video.toml, cut at their best redshifts. mpihod's time runs from
+the samples to their measurements, with the drawing of randoms and the patches. The peers are handed both.
 """
 
 import tempfile
@@ -26,7 +26,7 @@ from mpihod.pipeline.plan import make_plan
 from mpihod.pipeline.store import Store
 from mpihod.survey.sphere import chord
 
-EDGES_DEG, PATCHES, BOOTSTRAPS = np.geomspace(0.001, 0.1, 16), 32, 100
+EDGES_DEG, PATCHES, BOOTSTRAPS, REPEATS = np.geomspace(0.001, 0.1, 16), 32, 100, 3
 
 
 def video_survey() -> tuple[Job, surveying.Survey]:
@@ -88,10 +88,13 @@ def with_treecorr(field: Field, **slop: float) -> FloatArray:
 
 def compare_jackknives(job: Job, survey: surveying.Survey) -> None:
     field, measured = measure(job, survey)
-    own_s = median_cpu_s(lambda: measure(job, survey), 3)
     found: dict[str, FloatArray] = {}
-    default_s = median_cpu_s(lambda: found.update(default=with_treecorr(field)), 3)
-    exact_s = median_cpu_s(lambda: found.update(exact=with_treecorr(field, bin_slop=0)), 1)
+    own_s, default_s, exact_s = median_cpu_s(
+        REPEATS,
+        lambda: measure(job, survey),
+        lambda: found.update(default=with_treecorr(field)),
+        lambda: found.update(exact=with_treecorr(field, bin_slop=0)),
+    )
     w, error = found["exact"].swapaxes(0, 1)
 
     def offsets(other: FloatArray) -> str:
@@ -111,7 +114,7 @@ def compare_jackknives(job: Job, survey: surveying.Survey) -> None:
 
 
 def recount(field: Field, realisation: int, *, on_sky: bool, weighted: bool) -> FloatArray:
-    """DD and DR of one bootstrap, of shape (sample, 2, bin). A galaxy drawn twice is repeated, or weighted."""
+    """DD and DR of one bootstrap, of shape (sample, 2, bin). Galaxies are repeated, or weighted."""
     assert field.multiplicity is not None
 
     def pairs(first: FloatArray, weight: FloatArray, second: FloatArray | None = None) -> FloatArray:
@@ -142,18 +145,21 @@ def recount(field: Field, realisation: int, *, on_sky: bool, weighted: bool) -> 
 def compare_bootstraps(job: Job, survey: surveying.Survey) -> None:
     """Corrfunc gets RR for nothing, and the fastest of four ways. A few of its recounts stand for the 100."""
     field, measured = measure(job, survey)
-    own_s = median_cpu_s(lambda: measure(job, survey), 3)
     ways = [
         {"on_sky": on_sky, "weighted": weighted} for on_sky in (False, True) for weighted in (False, True)
     ]
-    fastest = min(ways, key=lambda way: median_cpu_s(lambda: recount(field, 0, **way), 1))
+    fastest = min(ways, key=lambda way: median_cpu_s(1, lambda: recount(field, 0, **way)))
     recounts: list[FloatArray] = []
-    peer_s = BOOTSTRAPS * median_cpu_s(lambda: recounts.append(recount(field, len(recounts), **fastest)), 3)
+    own_s, one_s = median_cpu_s(
+        REPEATS,
+        lambda: measure(job, survey),
+        lambda: recounts.append(recount(field, len(recounts), **fastest)),
+    )
     drawn = [one.fields[0].counts.bootstraps for one in measured]
     own = np.array([[one.dd[: len(recounts)], one.dr[: len(recounts)]] for one in drawn if one])
     error = np.max(np.abs(np.moveaxis(recounts, 0, 2) - own) / np.maximum(own, 1))
     accuracy = f"counts agree to {error:.1g}. Corrfunc's fastest way: {fastest}"
-    print_row(f"{BOOTSTRAPS} galaxy bootstraps of the same", own_s, "Corrfunc", peer_s, accuracy)
+    print_row(f"{BOOTSTRAPS} galaxy bootstraps of the same", own_s, "Corrfunc", BOOTSTRAPS * one_s, accuracy)
 
 
 def main() -> None:

@@ -16,12 +16,19 @@ from mpihod.measure.published import read_measurement
 from mpihod.model.prediction import Prediction
 from mpihod.pipeline.fitting import likelihood_of
 
-BATCH, RELATIVE_ERROR, EMCEE_WALKERS, EMCEE_STEPS = 32, 0.1, 32, 40_000
+BATCH, BATCHES, RELATIVE_ERROR, EMCEE_WALKERS, EMCEE_STEPS = 32, 200, 0.1, 32, 40_000
 JOB = """
 units = "Msun,Mpc"
 cosmology = {{ {cosmology} }}
 model = {{ two_halo = "{two_halo}" }}
-measurements = [{{ name = "bench", z = {z}, wtheta = "w.csv", nz = "nz.csv", n_g = {n_g}, n_g_err = {n_g_err} }}]
+
+[[measurements]]
+name = "bench"
+z = {z}
+wtheta = "w.csv"
+nz = "nz.csv"
+n_g = {n_g}
+n_g_err = {n_g_err}
 """
 
 
@@ -63,8 +70,12 @@ def compare_likelihoods(folder: Path, two_halo: str, peer: str) -> float:
     model, likelihood = make(**settings), read_likelihood(write_job(folder, two_halo))
     batch = np.random.default_rng(0).normal(list(HOD.values()), 0.02, (BATCH, len(HOD)))
     assert np.isfinite(likelihood.log_posterior(batch)).all()
-    own_s = median_cpu_s(lambda: [likelihood.log_posterior(batch) for _ in range(200)], 15) / 200 / BATCH
-    peer_s, fine = peers.seconds_per_hod(model, 15), predict(two_halo=two_halo, refine=3).w
+    hods = (dict(zip(HOD, row, strict=True)) for row in batch)
+    model(HOD)
+    own_s, peer_s = median_cpu_s(
+        21, lambda: [likelihood.log_posterior(batch) for _ in range(BATCHES)], lambda: model(next(hods))
+    )
+    own_s, fine = own_s / BATCHES / BATCH, predict(two_halo=two_halo, refine=3).w
     accuracy = (
         f"mpihod {worst_error(predict(two_halo=two_halo).w, fine):.2%}, {peer} "
         f"{worst_error(model(HOD), converged):.2%}, each from its own converged w; those differ by "
@@ -76,7 +87,7 @@ def compare_likelihoods(folder: Path, two_halo: str, peer: str) -> float:
 
 def compare_fits(folder: Path, pyccl_s: float) -> None:
     """emcee's chain would take hours with pyccl. So it runs on mpihod's likelihood, and each of its calls
-    within the prior is charged at pyccl's cost. It pays for no set-up or burn-in, while mpihod pays for all."""
+    within the prior is charged at pyccl's cost. mpihod alone pays for set-up and burn-in."""
     job = write_job(folder, "linear")
     cpu_s = np.median([run_command("fit", job, folder / str(repeat)).cpu_s for repeat in range(3)])
     (fit,), likelihood, calls = mpihod.open_results(folder / "0").fits, read_likelihood(job), 0

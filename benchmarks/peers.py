@@ -1,11 +1,10 @@
-"""w(θ) of one zheng07 sample from pyccl and from halomod, each on the coarsest grids that keep its accuracy."""
+"""w(θ) of one zheng07 sample from pyccl and halomod, on the coarsest grids that keep their accuracy."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyccl
-from timing import median_cpu_s
 
 from mpihod.arrays import FloatArray
 
@@ -112,9 +111,3 @@ def coarsest(make: Callable[..., Model], grids: Grids) -> tuple[dict[str, float]
             if worst_error(make(**trial)(HOD), converged) < TOLERANCE:
                 settings = trial
     return settings, converged
-
-
-def seconds_per_hod(model: Model, repeats: int) -> float:
-    rng = np.random.default_rng(0)
-    model(HOD)
-    return median_cpu_s(lambda: model({name: x + 0.02 * rng.normal() for name, x in HOD.items()}), repeats)

@@ -19,13 +19,16 @@ class Usage(NamedTuple):
     peak_gb: float  # of the largest process so far
 
 
-def median_cpu_s(work: Callable[[], Any], repeats: int) -> float:
-    times_s = []
-    for _ in range(repeats):
+def median_cpu_s(repeats: int, *works: Callable[[], Any]) -> list[float]:
+    """For each piece of work. They take turns, so that a machine whose speed drifts favours none."""
+
+    def cpu_s(work: Callable[[], Any]) -> float:
         start = time.process_time()
         work()
-        times_s.append(time.process_time() - start)
-    return statistics.median(times_s)
+        return time.process_time() - start
+
+    rounds = [list(map(cpu_s, works)) for _ in range(repeats)]
+    return [statistics.median(times_s) for times_s in zip(*rounds, strict=True)]
 
 
 def run_command(command: str, job: Path, folder: Path, launcher: tuple[str, ...] = ()) -> Usage:
@@ -47,5 +50,5 @@ def duration(seconds: float) -> str:
 
 def print_row(work: str, own_s: float, peer: str, peer_s: float, accuracy: str) -> None:
     ratio = float(f"{peer_s / own_s:.2g}")
-    cells = work, duration(own_s), f"{peer}: {duration(peer_s)}", f"{ratio:,g}×", accuracy
+    cells = work, duration(own_s), f"{peer}: {duration(peer_s)}", f"{ratio:,.{int(ratio < 10)}f}×", accuracy
     print("| " + " | ".join(cells) + " |", flush=True)

@@ -15,7 +15,8 @@ from mpihod.hod.base import Hod, Moments
 from mpihod.hod.leauthaud11 import Leauthaud11
 from mpihod.job.model import IntegralConstraint, ModelKeys, PriorSetting
 from mpihod.measure.window import Window
-from mpihod.model.halo_model import HaloModel, Tables
+from mpihod.model.halo_model import HaloModel
+from mpihod.model.tables import Tables
 
 CONTAMINATION = "contamination"
 _SHARE_PER_DEX_THAT_MATTERS = 0.01

@@ -12,7 +12,7 @@ from mpihod.compiled import compiled
 from mpihod.fit.covariance import fit_covariance, whitening
 from mpihod.fit.joint_covariance import joint_covariance
 from mpihod.fit.residuals import residual_scales, residuals_of
-from mpihod.fit.small_field import freedom_of_errors, is_small_field, long_waves, skewed_scales
+from mpihod.fit.small_field import freedom_of_errors, is_small_field, long_waves
 from mpihod.fit.target import Target
 from mpihod.job.model import LikelihoodForm
 
@@ -30,28 +30,28 @@ class Noise:
 
     @classmethod
     def of(cls, targets: Sequence[Target], form: LikelihoodForm, parameters: int, *, nested: bool) -> Self:
-        first = targets[0].measurement
+        first, name = targets[0].measurement, " + ".join(one.measurement.name for one in targets)
         small_field = is_small_field(first, form)
         if len(targets) > 1:
             covariance = joint_covariance(targets, nested=nested)
         else:
-            of_w = (
-                joint_covariance([replace(targets[0], fit_n_g=False)], nested=nested)
-                if small_field and first.independent_samples
-                else fit_covariance(first, targets[0].kept, parameters)
-            )
+            of_w = fit_covariance(first, targets[0].kept, parameters)
+            if small_field and first.independent_samples:
+                whitening(of_w, name)  # shrinkage would hide that too few patches hold the pairs
+                of_w = joint_covariance([replace(targets[0], fit_n_g=False)], nested=nested)
             covariance = block_diag(of_w, *[(first.n_g_err or 0) ** 2] * targets[0].fit_n_g)
-        scales = np.concatenate([residual_scales(target, form) for target in targets])
         is_w = np.concatenate([np.arange(len(target.data)) < target.kept.sum() for target in targets])
-        if small_field:
-            scales[is_w] = np.concatenate([skewed_scales(target) for target in targets])
-            waves = np.vstack([long_waves(target) for target in targets])
-            covariance[np.ix_(is_w, is_w)] += waves @ waves.T
-        order, name = np.argsort(is_w, kind="stable"), " + ".join(one.measurement.name for one in targets)
+        waves = [long_waves(one) if small_field else np.zeros((one.kept.sum(), 0)) for one in targets]
+        covariance[np.ix_(is_w, is_w)] += np.vstack(waves) @ np.vstack(waves).T
+        scales = [
+            residual_scales(one, form, np.sum(own**2, axis=1))
+            for one, own in zip(targets, waves, strict=True)
+        ]
+        order = np.argsort(is_w, kind="stable")
         return cls(
             data=np.concatenate([target.data for target in targets]),
             error=np.sqrt(np.diag(covariance)),
-            scales=scales,
+            scales=np.concatenate(scales),
             whitening=whitening(covariance[np.ix_(order, order)], name)[np.argsort(order)],
             densities=int(np.sum(~is_w)),
             freedom=freedom_of_errors(first) if small_field else 0.0,

@@ -16,10 +16,10 @@ from mpihod.job.model import LikelihoodForm
 from mpihod.measure.abundance import PILOT_SLOPE, pilot_amplitude
 from mpihod.measure.measurement import Measurement
 from mpihod.measure.window import Window
-from mpihod.model.halo_model import HaloModel, Tables
+from mpihod.model.halo_model import HaloModel
+from mpihod.model.tables import Tables
 
 _AZIMUTHS = (np.arange(16) + 0.5) * np.pi / 16
-_LEAST_SCALE_SIGMAS = 2.0
 _PATCHES_PER_FREEDOM = 4
 
 # A halo is ranked by how many heavier ones the field expects. These ranks bound the heaviest one or two.
@@ -52,24 +52,6 @@ def long_waves(target: Target) -> FloatArray:
         excess = amplitude * (on_ring - pairs_at @ window.theta_deg**-PILOT_SLOPE)
         modes.append(share[target.kept, None] * excess * np.sqrt(2 * between))
     return np.hstack(modes)
-
-
-def skewed_scales(target: Target) -> FloatArray:
-    """The scales for `residuals_of` that undo the way in which the errors follow the data.
-
-    Shot noise has a variance V ∝ 1 + w, and cosmic variance V ∝ w². A scale of 1.5 V / V′ matches the
-    quasi-likelihood of their sum to third order (Wedderburn 1974), which is unbiased for the mean.
-    """
-    measurement, kept = target.measurement, target.kept
-    assert measurement.w_of_errors is not None and measurement.poisson_err is not None
-    variance = measurement.w_err[kept] ** 2 + np.sum(long_waves(target) ** 2, axis=1)
-    w, shot = (
-        np.maximum(measurement.w_of_errors[kept], 0),
-        np.minimum(measurement.poisson_err[kept] ** 2, variance),
-    )
-    # Where w is lost in its error, cosmic variance is no fraction of it.
-    slope = shot / (1 + w) + 2 * (variance - shot) / np.sqrt(w**2 + _LEAST_SCALE_SIGMAS**2 * variance)
-    return 1.5 * variance / slope
 
 
 def freedom_of_errors(measurement: Measurement) -> float:

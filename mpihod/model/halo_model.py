@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
 
 from mpihod.arrays import FloatArray, spline_weights
 from mpihod.cosmology import WAVENUMBERS, HaloPopulation, correlation_from_power
-from mpihod.hod.base import Moments
 from mpihod.job.model import Projection, TwoHalo
 from mpihod.model import nfw
 from mpihod.model.exclusion import ExcludedTwoHalo, ExclusionLattice, radial_bias_squared
 from mpihod.model.projection import projection_matrix
+from mpihod.model.tables import Tables
 from mpihod.survey.nz import RedshiftDistribution
 
 LOG_MASS_RANGE_MSUN = (7.5, 16.5)
@@ -22,44 +21,6 @@ _R_RANGE_MPC = (1e-5, 3e4)
 _K_RANGE_PER_MPC = (0.01, 1000.0)
 _K_NODES = 40
 _EXCLUSION_STRIDE = 4
-
-
-class Terms(NamedTuple):
-    """A batch of predictions. The terms have shape (parameter set, output)."""
-
-    n_g: FloatArray
-    one_halo: FloatArray
-    two_halo: FloatArray
-
-    @property
-    def total(self) -> FloatArray:
-        return self.one_halo + self.two_halo
-
-
-@dataclass(frozen=True)
-class Tables:
-    """Turns occupation moments into any fixed linear function of ξ(r), such as w(θ) behind a window."""
-
-    haloes_per_cell: FloatArray  # (mass,)
-    biased_haloes: FloatArray  # (mass,)
-    biased_profile: FloatArray  # (mass, k)
-    central_satellite: FloatArray  # (mass, output)
-    satellite_pairs: FloatArray  # (mass, output)
-    two_halo: FloatArray  # (k, output), for the separations at which no haloes overlap
-    excluded: ExcludedTwoHalo | None
-    from_excluded: FloatArray  # (lattice node, output), for the other separations
-
-    def __call__(self, moments: Moments) -> Terms:
-        n_g = (moments.centrals + moments.satellites) @ self.haloes_per_cell
-        per_pair = 1 / np.maximum(n_g * n_g, 1e-200)[:, np.newaxis]
-        one_halo = moments.central_satellite @ self.central_satellite
-        one_halo += moments.satellite_pairs @ self.satellite_pairs
-        bias_integral = moments.satellites @ self.biased_profile
-        bias_integral += (moments.centrals @ self.biased_haloes)[:, np.newaxis]
-        two_halo = (bias_integral * bias_integral) @ self.two_halo * per_pair
-        if self.excluded is not None:
-            two_halo += self.excluded(moments.centrals, moments.satellites) @ self.from_excluded
-        return Terms(n_g, one_halo * per_pair, two_halo)
 
 
 @dataclass(frozen=True)
@@ -114,7 +75,6 @@ class HaloModel:
         within_haloes = self.r < 2 * self._radius[-1]
         r, radius, c = self.r[within_haloes], self._radius[:, None], self._concentration[:, None]
         haloes, inner_weights = self.haloes_per_cell[:, None], weights[:, within_haloes].T
-        biased_haloes = self.haloes_per_cell * self.bias
         excluded, overlapping = None, np.zeros(len(self.r), dtype=bool)
         from_excluded = np.zeros((0, len(weights)))
         if self.two_halo == "tinker05":
@@ -126,8 +86,8 @@ class HaloModel:
             from_excluded = np.ascontiguousarray((weights[:, overlapping] @ onto_shells).T)
         return Tables(
             haloes_per_cell=self.haloes_per_cell,
-            biased_haloes=biased_haloes,
-            biased_profile=biased_haloes[:, None] * self._profile,
+            bias=self.bias,
+            profile=self._profile,
             central_satellite=2 * haloes * (nfw.density(r, radius, c) @ inner_weights),
             satellite_pairs=haloes * (nfw.self_convolution(r, radius, c) @ inner_weights),
             two_halo=self._two_halo_transform(self.r[~overlapping]) @ weights[:, ~overlapping].T,
