@@ -13,6 +13,7 @@ import numpy as np
 from mock_field import (
     Z_BIN,
     as_drawn,
+    mean_w,
     options,
     over_mocks,
     print_coverage,
@@ -27,7 +28,6 @@ from mpihod.fit.likelihood import fit_prior
 from mpihod.model.derived import derived_quantities
 from mpihod.model.halo_model import HaloModel
 from mpihod.pipeline.calibrating import fit_measurements
-from mpihod.pipeline.fitting import likelihood_of
 from mpihod.pipeline.replicas import Replica
 
 
@@ -58,20 +58,18 @@ def draw_truths(replica: Replica, count: int, alpha: tuple[float, float]) -> lis
 
 
 def study(replica: Replica, values: dict[str, float], name: str) -> Outcome:
-    plain = replica.with_keys("model", likelihood="gaussian")
-    bootstrapped = plain.with_keys("clustering", errors="galaxy_bootstrap")
+    bootstrapped = replica.with_keys("model", likelihood="gaussian").with_keys(
+        "clustering", errors="galaxy_bootstrap"
+    )
     counts, truths = bootstrapped.count([values], name), replica.truths([values])
     (measured,) = replica.measure(counts)
     short = bootstrapped.with_keys("sampler", min_ess=100, max_r_hat=1.2)
-    mean_model = likelihood_of(
-        plain.job, plain.job.catalogue_samples, [as_drawn(replica, measured)], plain.job.model
-    )
     return Outcome(
         fit_measurements(replica, [measured], truths, name),
         fit_measurements(short, short.measure(counts), truths, name),
         measured.theta_deg,
         measured.w,
-        mean_model.predict(np.array([list(values.values())]))[0][0, :-1],
+        mean_w(replica, as_drawn(replica, measured), values),
         (measured.n_g or 0) / truths[0]["n_g"],
     )
 

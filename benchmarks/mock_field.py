@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from mpihod.arrays import FloatArray
 from mpihod.fit.coverage import Coverage
 from mpihod.job.reading import validated
 from mpihod.job.schema import Job
 from mpihod.measure.measurement import Measurement
 from mpihod.mock.tracer import volume_element
+from mpihod.pipeline.fitting import likelihood_of
 from mpihod.pipeline.plan import cosmology_of
 from mpihod.pipeline.replicas import Exemplars, Replica
 from mpihod.pipeline.world import join_world, limit_threads
@@ -59,6 +61,13 @@ def as_drawn(replica: Replica, measurement: Measurement) -> Measurement:
     z = np.linspace(*Z_BIN, 201)
     nz = RedshiftDistribution.normalised(z, volume_element(cosmology_of(replica.job), z))
     return replace(measurement, nz=nz, z=replica.z)
+
+
+def mean_w(replica: Replica, measurement: Measurement, values: Mapping[str, float]) -> FloatArray:
+    """The analytic model behind the measurement's window, with no allowance for a small field."""
+    job = replica.with_keys("model", likelihood="gaussian").job
+    likelihood = likelihood_of(job, job.catalogue_samples, [measurement], job.model)
+    return likelihood.predict(np.array([[values[name] for name in likelihood.prior.free]]))[0][0, :-1]
 
 
 def over_mocks(study: Callable[[int], Result], mocks: int, keep: Path | None) -> list[Result]:

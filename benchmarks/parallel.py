@@ -6,13 +6,12 @@ an empty folder, with one thread a rank. Mocks are drawn, and compiled code is c
 
 import argparse
 import filecmp
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from timing import JOBS, run_command
 
 from mpihod.job.reading import read_job
 
@@ -29,33 +28,19 @@ sampler = {{ ensembles = 1, pool = true, max_steps = {steps}, min_ess = 1e9 }}
 """
 
 
-def seconds(command: str, job: Path, folder: Path, ranks: int = 1) -> float:
-    mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    launcher = [mpiexec or "mpiexec", "-n", str(ranks)] if ranks > 1 else []
-    start = time.monotonic()
-    done = subprocess.run(
-        [*launcher, sys.executable, "-m", "mpihod", command, str(job), "--out", str(folder)],
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode not in (0, 3):
-        sys.exit(done.stderr)
-    return time.monotonic() - start
-
-
 def compare(title: str, command: str, job: Path, scratch: Path, *, warm_up: bool) -> bool:
     """Print the speed-up, and return whether the two runs agree."""
     start = scratch / "start"
     start.mkdir(parents=True)
     if read_job(job).mock:
-        seconds("mock", job, start)
+        run_command("mock", job, start)
     if warm_up:
-        seconds(command, job, shutil.copytree(start, scratch / "warm-up"), 2)
-    one, two = (seconds(command, job, shutil.copytree(start, scratch / str(n)), n) for n in (1, 2))
+        run_command(command, job, shutil.copytree(start, scratch / "warm-up"), 2)
+    one, two = (run_command(command, job, shutil.copytree(start, scratch / str(n)), n) for n in (1, 2))
     same = filecmp.cmp(scratch / "1" / "summary.ecsv", scratch / "2" / "summary.ecsv", shallow=False)
     print(
-        f"{title}: {one:.1f} s on one rank, {two:.1f} s on two, a speed-up of {one / two:.2f}. "
+        f"{title}: {one.wall_s:.1f} s on one rank, {two.wall_s:.1f} s on two, a speed-up of "
+        f"{one.wall_s / two.wall_s:.2f}, in {one.peak_gb:.2f} and {two.peak_gb:.2f} GB a rank. "
         f"The summaries {'are identical' if same else 'DIFFER'}.",
         flush=True,
     )
@@ -64,7 +49,7 @@ def compare(title: str, command: str, job: Path, scratch: Path, *, warm_up: bool
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--job", type=Path, default=Path(__file__).parents[1] / "jobs" / "video.toml")
+    parser.add_argument("--job", type=Path, default=JOBS / "video.toml")
     parser.add_argument("--steps", type=int, default=2000, help="the length of the slow fit's chain")
     parser.add_argument("--only", choices=("job", "pool"))
     parser.add_argument("--no-warm-up", action="store_true", help="the compiled code is cached already")

@@ -1,6 +1,7 @@
 """What the speed benchmarks share: one thread, medians of CPU time, and rows in Markdown."""
 
-import resource
+import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -16,7 +17,7 @@ HEADER = "| Work | mpihod | Peer | Ratio | Accuracy |\n|---|---|---|---|---|"
 class Usage(NamedTuple):
     wall_s: float
     cpu_s: float
-    peak_gb: float  # of the largest process so far
+    peak_gb: float  # of the largest process
 
 
 def median_cpu_s(repeats: int, *works: Callable[[], Any]) -> list[float]:
@@ -31,16 +32,21 @@ def median_cpu_s(repeats: int, *works: Callable[[], Any]) -> list[float]:
     return [statistics.median(times_s) for times_s in zip(*rounds, strict=True)]
 
 
-def run_command(command: str, job: Path, folder: Path, launcher: tuple[str, ...] = ()) -> Usage:
-    """Run mpihod in a new process, so that start-up counts."""
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+def run_command(command: str, job: Path, folder: Path, ranks: int = 1) -> Usage:
+    """Run mpihod in new processes with one thread each, so that start-up counts."""
+    mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    launcher = [mpiexec or "mpiexec", "-n", str(ranks)] if ranks > 1 else []
     arguments = [*launcher, sys.executable, "-m", "mpihod", command, str(job), "--out", str(folder)]
-    done = subprocess.run(arguments, capture_output=True, text=True)
-    if done.returncode not in (0, 3):
-        sys.exit(done.stderr)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return Usage(time.monotonic() - start, cpu_s, after.ru_maxrss / 2**20)
+    one_thread, start = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}, time.monotonic()
+    with subprocess.Popen(
+        arguments, env=one_thread, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        assert process.stdout
+        log = process.stdout.read().decode()
+        _, status, used = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 3):
+        sys.exit(log)
+    return Usage(time.monotonic() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 2**20)
 
 
 def duration(seconds: float) -> str:

@@ -105,15 +105,19 @@ class Replica:
             found.append(dict(own) | {name: float(column[0]) for name, column in derived.items()})
         return found
 
-    def count(self, values: Values, stream: str) -> Counts:
-        """Draw a mock of every field, with randoms of its own, and count its pairs."""
+    def draw(self, values: Values, stream: str) -> surveying.Survey:
+        """A mock of every field."""
         tracer, inputs = self.tracer(values), []
         for field in self.fields:
             rng, footprint = random_stream(self.job.seed, stream, field.keys.name), _footprint(field.keys)
             inputs.append(
                 (field.keys, footprint, _observed(draw_catalogue(tracer, footprint, 0, rng), field, rng))
             )
-        survey = surveying.make_survey(self.job, inputs)
+        return surveying.make_survey(self.job, inputs)
+
+    def count(self, values: Values, stream: str) -> Counts:
+        """Draw a mock, with randoms of its own, and count its pairs."""
+        survey = self.draw(values, stream)
         arranged = surveying.arrange_survey(self.job, survey, stream)
         by_field = list(map(count_field, arranged.fields, arranged.plans))
         return list(zip(measuring.counted_samples(arranged, by_field), survey.censuses.values(), strict=True))
