@@ -120,8 +120,9 @@ def main() -> int:
     for name, intervals in found.items():
         bias, lo, hi = np.transpose(intervals)
         print(
-            f"| {name} | {bias.mean():.2f} ± {bias.std() / np.sqrt(len(bias)):.2f} | {bias.mean() / truth - 1:+.1%} "
-            f"| {bias.std():.2f} | {np.mean(hi - lo) / 2:.2f} | {np.mean((lo < truth) & (truth < hi)):.0%} |"
+            f"| {name} | {bias.mean():.2f} ± {bias.std() / np.sqrt(len(bias)):.2f} "
+            f"| {bias.mean() / truth - 1:+.1%} | {bias.std():.2f} | {np.mean(hi - lo) / 2:.2f} "
+            f"| {np.mean((lo < truth) & (truth < hi)):.0%} |"
         )
     for members, outcomes in highest.items():
         print(f"\nA group of {members} is the highest peak in {sum(outcomes)} of {len(outcomes)} maps.")

@@ -1,8 +1,8 @@
 """Time and memory against the size of the survey, on one rank with one thread.
 
 `python benchmarks/scale.py` runs all of jobs/video.toml on 1 and on 10 deg². With `--hundred` it measures
-1 and 100 deg², with the default estimator and errors, and with z_error in place of the PDFs. The larger surveys
-repeat the job's mock, less its star mask, side by side, with 500,000 randoms in each square degree.
+1 and 100 deg², with the default estimator and errors, and with z_error in place of the PDFs. The larger
+surveys repeat the job's mock, less its star mask, side by side, with 500,000 randoms per deg².
 """
 
 import argparse

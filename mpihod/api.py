@@ -1,4 +1,4 @@
-"""Measure, predict and fit from Python. Keyword settings are those of the job file, with the same defaults."""
+"""Measure, predict and fit from Python. Keyword settings and their defaults are those of the job file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -165,9 +165,9 @@ def fit_hod(
     """Sample an HOD's posterior until it converges. The result's `samples[0]` holds draws and intervals.
 
     A measurement from `open_results` brings its own n(z) and n_g, in its run's units. One from
-    `measure_wtheta` needs `nz`; its density is fitted too if you give `z_range`, the redshift bin in which the
-    sample is complete, or `n_g` and `n_g_err`. `priors` and `sampler` are the job's tables of those names, and
-    the other keywords are those of `[model]`.
+    `measure_wtheta` needs `nz`; its density is fitted too if you give `z_range`, the redshift bin in which
+    the sample is complete, or `n_g` and `n_g_err`. `priors` and `sampler` are the job's tables of those
+    names, and the other keywords are those of `[model]`.
     """
     keys = validated(ModelKeys, model, where="fit_hod")
     validated(

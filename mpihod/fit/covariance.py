@@ -35,8 +35,8 @@ def whitening(covariance: FloatArray, name: str) -> FloatArray:
     error = np.sqrt(np.diag(covariance))
     if not np.all(error > 0) or np.linalg.eigvalsh(covariance / np.outer(error, error))[0] < 1e-9:
         raise InputError(
-            f"The covariance of {name!r} is singular: too few patches hold its pairs. Use fewer clustering.bins, "
-            'more clustering.patches, or clustering.covariance = "diagonal".'
+            f"The covariance of {name!r} is singular: too few patches hold its pairs. Use fewer "
+            'clustering.bins, more clustering.patches, or clustering.covariance = "diagonal".'
         )
     root = np.linalg.cholesky(covariance / np.outer(error, error))
     return solve_triangular(root, np.diag(1 / error), lower=True).T

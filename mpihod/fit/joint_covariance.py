@@ -1,7 +1,7 @@
 """The covariance of one or several samples' w and n_g together, from the realisations that they share.
 
-Patches are few, maybe fewer than the data, so the realisations' covariance is shrunk towards a structured one: shot
-noise, which nested samples share in proportion to their numbers, and smooth cosmic variance.
+Patches are few, maybe fewer than the data, so the realisations' covariance is shrunk towards a structured
+one: shot noise, which nested samples share in proportion to their numbers, and smooth cosmic variance.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ _PILOT_BIAS_ERROR = 0.2  # how well one sample's pilot power law gives its bias,
 
 
 def joint_covariance(targets: Sequence[Target], *, nested: bool) -> FloatArray:
-    """In the order of the targets' `data`, laid end to end. Thresholds are `nested`, and mass bins are not."""
+    """In the order of the targets' `data`, laid end to end. Thresholds are `nested`; mass bins are not."""
     first, realisations = targets[0].measurement, _realisations(targets)
     assert first.realisations is not None
     samples = first.independent_samples or (
@@ -111,8 +111,8 @@ def _same_angle(targets: Sequence[Target], is_density: BoolArray) -> BoolArray:
 def _structure(
     targets: Sequence[Target], is_density: BoolArray, shot: FloatArray, *, nested: bool
 ) -> Callable[[FloatArray], FloatArray]:
-    """The correlation matrix, given how fast cosmic variance decorrelates with the number of galaxies, with the
-    angle, and from the widest angle to the density. `shot` is the ratio of shot noise to the error."""
+    """The correlation matrix, given how fast cosmic variance decorrelates with the number of galaxies, with
+    the angle, and from the widest angle to the density. `shot` is shot noise over the error."""
 
     def distances(values: FloatArray) -> FloatArray:
         return np.abs(values[:, np.newaxis] - values)

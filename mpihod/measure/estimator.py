@@ -71,8 +71,8 @@ def mise_bandwidth_dex(
 ) -> float:
     """The bandwidth that minimises the mean integrated squared error of DD (Parzen 1962).
 
-    The pilot is DD ∝ θ² (1 + A θ^−0.8), with `pairs_per_deg2` unclustered pairs per area of annulus. The error
-    is taken relative to DD, as it enters w: the absolute one would heed only the widest separations.
+    The pilot is DD ∝ θ² (1 + A θ^−0.8), with `pairs_per_deg2` unclustered pairs per area of annulus. The
+    error is relative to DD, as it enters w: the absolute one would heed only the widest separations.
     """
     theta_deg = np.geomspace(*theta_range_deg, 100)
     w = amplitude * theta_deg**-0.8

@@ -161,7 +161,7 @@ def number_of_randoms(
     if random_pairs < np.clip(25 * galaxy_pairs, 25, 400):
         raise InputError(
             f"Field {name!r} has too few randoms for the smallest bin: {randoms:,} put about "
-            f"{random_pairs:.0f} pairs in it. Use {max(default, 2 * randoms):,} randoms, or raise the lower end "
-            "of theta_deg."
+            f"{random_pairs:.0f} pairs in it. Use {max(default, 2 * randoms):,} randoms, or raise the "
+            "lower end of theta_deg."
         )
     return randoms

@@ -146,7 +146,7 @@ def measure_sample(
         n_g = float(totals.sum() / volume)
         measurement = replace(measurement, n_g=n_g, n_g_err=float(n_g * relative_error), n_g_is_counted=True)
     if sparse.any():
-        meaning = f"Bins with under {_FEW_PAIRS} pairs ({sparse.sum()}) take at least the expected shot noise as error."
+        meaning = f"Bins with under {_FEW_PAIRS} pairs ({sparse.sum()}) have at least the expected noise."
         measurement = measurement.flagged("few pairs", meaning)
     return measurement
 

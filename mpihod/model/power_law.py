@@ -9,9 +9,7 @@ from mpihod.model.projection import projection_matrix
 from mpihod.survey.nz import RedshiftDistribution
 
 _STEPS = 2000
-_SHELL_EDGES_MPC = np.geomspace(
-    1e-7, 3e4, 2000
-)  # behind a narrow filter, a wide angle sees only a few shells
+_SHELL_EDGES_MPC = np.geomspace(1e-7, 3e4, 2000)
 
 
 class LimberInversion:

@@ -52,7 +52,7 @@ def run_calibration(job_file: Path, folder: Path, mocks: int | None, world: Worl
     fits = [fit for fit in plan.fits if not fit.variant and isinstance(fit.samples[0].keys, SampleKeys)]
     if not fits:
         raise InputError(
-            f'{job_file} has nothing to calibrate. That takes [[samples]] from a field, and "hod" in model.fit.'
+            f'{job_file} has nothing to calibrate. That takes [[samples]], and "hod" in model.fit.'
         )
 
     def mock_task(fit: FitTask, number: int) -> Task:

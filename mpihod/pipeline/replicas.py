@@ -87,8 +87,8 @@ class Replica:
         if len(hods) > 1 and hods[0].log_mstar_max is not None:
             if not hods[0].shares_parameters:
                 raise InputError(
-                    f"Mocks cannot hold the mass bins of {samples[0].name!r} together, because this HOD does not "
-                    'relate them. Use hod = "leauthaud11", or joint = false.'
+                    f"Mocks cannot hold the mass bins of {samples[0].name!r} together, because this HOD "
+                    'does not relate them. Use hod = "leauthaud11", or joint = false.'
                 )
             hods = [self.hod(edge) for edge in self.job.samples[0].log_mstar_bins]
             rows = rows[:1] * len(hods)
@@ -198,7 +198,7 @@ def _exemplars(field: surveying.SurveyField, sample: int) -> tuple[Exemplars, fl
 
 
 def best_values(replica: Replica, fit: HodFit) -> Values:
-    """The best fit or, if mocks cannot nest its thresholds, the nearest of the posterior's draws that they can."""
+    """The best fit or, if mocks cannot nest its thresholds, the nearest draw for which they can."""
     best = [sample.best for sample in fit.samples]
     spreads = [
         ((own.draws[name] - own.best[name]) / own.draws[name].std()) ** 2
@@ -229,6 +229,6 @@ def _first_nested(replica: Replica, candidates: Iterable[Values]) -> Values:
             continue
         return values
     raise InputError(
-        f"Mocks cannot nest the thresholds of {replica.job.catalogue_samples[0].name!r}: in the fit, a higher one "
-        'has more centrals or satellites than a lower. Use hod = "leauthaud11", or joint = false.'
+        f"Mocks cannot nest the thresholds of {replica.job.catalogue_samples[0].name!r}: in the fit, a "
+        'higher one has more centrals or satellites than a lower. Use hod = "leauthaud11", or joint = false.'
     )

@@ -10,7 +10,7 @@ from mpihod.arrays import FloatArray, IntArray
 
 @dataclass(frozen=True)
 class Patches:
-    """A tree of straight cuts, each of which shares the randoms out in proportion to the patches on its sides.
+    """A tree of straight cuts, each sharing out the randoms in proportion to the patches on its sides.
 
     Unlike k-means, this gives equal areas exactly, and the same patches every time.
     """

@@ -117,7 +117,7 @@ class RedshiftSums:
         )
 
     def distribution(self, z_lo: float, z_hi: float, *, truncated: bool = False) -> RedshiftDistribution:
-        """Σ Wᵢ pᵢ(z) with its tails or, `truncated`, Σ pᵢ(z) cut at the bin's edges (Hatfield et al. §4.4)."""
+        """Σ Wᵢ pᵢ(z) with its tails or, `truncated`, Σ pᵢ(z) cut at the bin's edges (Hatfield §4.4)."""
         edges = cell_edges(z_lo, z_hi)
         centres, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
         in_bin = (centres > z_lo) & (centres < z_hi)

@@ -233,7 +233,8 @@ def test_splitting_the_randoms_adds_under_a_tenth_of_the_error():
 def test_the_kernel_estimate_equals_the_unbinned_sum_to_the_ends(bandwidth_dex):
     data, weight, randoms = small_survey(galaxies=300, randoms=2000)
     found = mpihod.measure_wtheta(
-        *data, weight=weight, randoms_deg=randoms, area_deg2=1, theta_deg=(0.01, 0.1), bins=6, estimator="kernel",
+        *data, weight=weight, randoms_deg=randoms, area_deg2=1, theta_deg=(0.01, 0.1), bins=6,
+        estimator="kernel",
         errors="galaxy_bootstrap", bandwidth_dex=bandwidth_dex,
     )  # fmt: skip
     curve = found.curve

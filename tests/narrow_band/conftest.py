@@ -46,7 +46,7 @@ def as_toml(value):
 
 @pytest.fixture(scope="session")
 def write_job(tmp_path_factory):
-    """Field n is the square degree east of RA 10 n, and holds the given offsets. Tables add to the defaults."""
+    """Field n is the square degree east of RA 10 n, with the given offsets. Tables add to the defaults."""
 
     def write(*offsets_deg, sample=None, files=None, **tables):
         folder, fields = tmp_path_factory.mktemp("job"), []

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
+from scipy.stats import gamma, poisson
 
 from mpihod import storage
 from mpihod.errors import InputError
@@ -178,20 +179,27 @@ def test_fits_survive_storage(two_fields, haloes, tmp_path):
     assert {"power_law_r0", "linear_bias", "linear_bias_log_m"} <= loaded.columns.keys()
 
 
-def test_lognormal_residuals_undo_the_pull_of_errors_that_follow_the_data(two_fields, haloes):
-    """Each bin's pairs scatter by 30%, and its error is 30% of what it happens to hold."""
+@pytest.mark.parametrize("noise", ["shot", "cosmic"])
+def test_lognormal_residuals_undo_the_pull_of_errors_that_follow_the_data(two_fields, haloes, noise):
+    """Each bin's error is that of what it happens to hold: √N of about 8 pairs, or 30% of its w."""
     true = observed(two_fields, 0.3 * two_fields.window.theta_deg**-0.8, "subtract")
     rng, amplitudes = np.random.default_rng(0), {"gaussian": [], "lognormal": []}
     for _ in range(20):
-        noise = rng.normal(0, 0.3, 5)
-        for w in (1 + true.w) * np.exp([noise, -noise]) - 1:
+        quantile = rng.random(5)
+        for at in (quantile, 1 - quantile):
+            if noise == "shot":
+                pairs = np.maximum(poisson.ppf(at, 8), 1)
+                w, error = (1 + true.w) * pairs / 8 - 1, (1 + true.w) * np.sqrt(pairs) / 8
+            else:
+                w = true.w * gamma.ppf(at, 1 / 0.09, scale=0.09)
+                error = 0.3 * w
             data = replace(
-                true, w=w, w_of_errors=w, covariance=np.diag(0.09 * (1 + w) ** 2), independent_samples=None
-            )
+                true, w=w, w_of_errors=w, covariance=np.diag(error**2), independent_samples=None,
+                poisson_err=error * (noise == "shot"),
+            )  # fmt: skip
             for form, found in amplitudes.items():
-                fit = fit_power_law(
-                    target_of(data), haloes, LINEAR.model_copy(update={"likelihood": form}), PowerLawKeys()
-                )
+                keys = LINEAR.model_copy(update={"likelihood": form})
+                fit = fit_power_law(target_of(data), haloes, keys, PowerLawKeys())
                 found.append(fit.estimates["amplitude_1deg"].value / 0.3)
     assert np.mean(amplitudes["gaussian"]) < 0.93
     assert np.mean(amplitudes["lognormal"]) == approx(1, abs=0.03)

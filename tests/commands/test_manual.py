@@ -1,0 +1,57 @@
+"""The manual's examples, and its claim to list every key."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mpihod.cli import main
+from mpihod.job.reading import read_job
+from mpihod.job.schema import Job
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_the_python_page_runs_and_the_demo_finds_its_truth(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["fit", str(ROOT / "jobs" / "demo.toml")]) == 0
+    names = {}
+    for block in blocks(ROOT / "docs" / "python.md", "python"):
+        exec(block, names)
+    assert names["measured"].w[0] > 5 * names["measured"].w_err[0]
+    assert names["fit"].converged and names["fit"].free == ("log_m_min", "sigma_log_m", "log_m1")
+    volume = names["cosmology"].shell_volume(0.75, 1.0, 1.0)
+    assert names["fit"].samples[0].best["n_g"] * volume == pytest.approx(3000, rel=0.15)
+    (truth,), draws = names["run"].truths.values(), names["posterior"].draws
+    for quantity in ("log_m_min", "log_m1", "bias", "f_sat"):
+        assert 0.002 < np.mean(draws[quantity] < truth[quantity]) < 0.998
+
+
+def test_the_readmes_job_is_valid(tmp_path):
+    for name in ("galaxies.fits", "stars.reg"):
+        (tmp_path / name).touch()
+    (text,) = blocks(ROOT / "README.md", "toml")
+    (tmp_path / "job.toml").write_text(text)
+    assert len(read_job(tmp_path / "job.toml").all_samples) == 3
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_are_toml_and_links_lead_somewhere(page):
+    for text in blocks(page, "toml"):
+        tomllib.loads(text)
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_key_of_a_job_is_in_the_manual():
+    schema, manual = Job.model_json_schema(), " ".join(page.read_text() for page in PAGES)
+    keys = {key for table in (schema, *schema["$defs"].values()) for key in table.get("properties", ())}
+    in_code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))
+    assert len(keys) > 100 and sorted(keys - set(re.findall(r"\w+", in_code))) == []
