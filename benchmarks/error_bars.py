@@ -75,7 +75,7 @@ def study(replica: Replica, values: dict[str, float], name: str) -> Outcome:
 
 
 def main() -> None:
-    given = options(__doc__, mocks=300, alpha_min=0.6, alpha_max=1.5)
+    given = options(__doc__, mocks=400, alpha_min=0.6, alpha_max=1.5)
     replica = video_replica(given.seed)
     truths = draw_truths(replica, given.mocks, (given.alpha_min, given.alpha_max))
     outcomes = over_mocks(lambda n: study(replica, truths[n], f"coverage {n}"), given.mocks, given.keep)

@@ -28,9 +28,7 @@ _RANK_OF_ABSENT, _RANK_OF_ASSURED = 0.5, 2.0
 
 def is_small_field(measurement: Measurement, form: LikelihoodForm) -> bool:
     """Whether these allowances apply: the covariance comes from resampling the field's own patches."""
-    if form == "gaussian" or measurement.w_of_errors is None or measurement.realisations is None:
-        return False
-    return any(part.counts.bootstraps is None for part in measurement.fields)
+    return form != "gaussian" and bool(measurement.realisations and measurement.realisations.of_patches)
 
 
 def long_waves(target: Target) -> FloatArray:

@@ -86,7 +86,10 @@ def measure_sample(
 
     resampled, density = _resample(sample, keys, rng)
     jackknife = keys.errors in ("jackknife", "delete_one")
-    realisations = Realisations(landy_szalay(resampled, smoother), density, jackknife) if resampled else None
+    realisations = None
+    if resampled:
+        of_patches = keys.errors != "galaxy_bootstrap"
+        realisations = Realisations(landy_szalay(resampled, smoother), density, jackknife, of_patches)
     poisson = shot_noise(dd, smoother)
     covariance = resampling.scatter(realisations.w, jackknife=jackknife) if realisations else poisson
     if not np.isfinite(covariance).all():

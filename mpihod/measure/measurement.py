@@ -33,6 +33,7 @@ class Realisations:
     w: FloatArray  # (realisation, angle)
     density: FloatArray  # (realisation,): the number density over the measured one
     jackknife: bool
+    of_patches: bool = False  # resampled from the field's own patches
 
 
 @dataclass(frozen=True)

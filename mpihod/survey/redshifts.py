@@ -17,6 +17,7 @@ MIN_PROBABILITY = 1e-4
 _CELLS_IN_BIN, _TAIL_GROWTH, _HIGHEST_Z = 40, 1.08, 15.0
 _SHARP_SIGMA = 0.005  # over 1 + z: PDFs narrower than this resolve single groups and walls
 _SHARP_SHARE = 0.25
+_CELLS_IN_RUN = 4
 _CHUNK = 20_000
 
 
@@ -135,13 +136,19 @@ class RedshiftSums:
         """A low-order fit to the parent's n(z), times the share of it that the weights keep.
 
         The spikes of a small field are structure, not selection. Left in, they would raise ∫ n² dz, and with
-        it the model's w(θ).
+        it the model's w(θ). So would the noise of the fit, and each term is damped by its share of that.
         """
         z, parent = centres[in_bin], (self.parent / widths)[in_bin]
         degree = min(2 + int((z[-1] - z[0]) / 0.5), 6)
         filled = parent > 1e-3 * parent.mean()
         kept = np.interp(z, z[filled], density[in_bin][filled] / parent[filled])
-        return np.polynomial.Polynomial.fit(z, parent, degree)(z) * kept
+        basis = np.linalg.qr(np.vander(z - z.mean(), degree + 1, increasing=True))[0]
+        terms = parent @ basis
+        # Long waves are stronger than the scatter of single cells suggests, so that comes from runs of cells.
+        runs = (parent - basis @ terms).reshape(-1, _CELLS_IN_RUN).sum(axis=1)
+        noise = np.sum(runs**2) / (len(runs) - len(terms)) / _CELLS_IN_RUN
+        terms[1:] *= 1 - noise / np.maximum(terms[1:] ** 2, noise + 1e-300)
+        return basis @ terms * kept
 
 
 def weigh_by_redshift(
