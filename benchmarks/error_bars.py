@@ -7,18 +7,18 @@ priors of zheng07, kept if the sample is like those in Table 1 of Hatfield et al
 shorter chain.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from mock_field import (
     Z_BIN,
-    as_drawn,
     mean_w,
     options,
     over_mocks,
     print_coverage,
     print_table,
     ratio_cells,
+    true_nz,
     video_replica,
 )
 
@@ -69,7 +69,7 @@ def study(replica: Replica, values: dict[str, float], name: str) -> Outcome:
         fit_measurements(short, short.measure(counts), truths, name),
         measured.theta_deg,
         measured.w,
-        mean_w(replica, as_drawn(replica, measured), values),
+        mean_w(replica, replace(measured, nz=true_nz(replica), z=replica.z), values),
         (measured.n_g or 0) / truths[0]["n_g"],
     )
 

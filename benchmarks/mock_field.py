@@ -3,7 +3,6 @@
 import argparse
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +24,7 @@ from mpihod.survey.nz import RedshiftDistribution
 Result = TypeVar("Result")
 
 Z_BIN, Z_MEDIAN = (1.0, 1.25), 1.13
+HOD = {"log_m_min": 12.2, "sigma_log_m": 0.4, "log_m0": 12.0, "log_m1": 13.4, "alpha": 1.1}
 
 
 def options(purpose: str | None, mocks: int, **more: Any) -> argparse.Namespace:
@@ -56,11 +56,9 @@ def video_replica(
     return Replica(job, (Exemplars(job.fields[0], np.ones(1), np.full(1, z_error)),), Z_MEDIAN)
 
 
-def as_drawn(replica: Replica, measurement: Measurement) -> Measurement:
-    """With the n(z) and the haloes of the ensemble, in place of those estimated from one mock."""
+def true_nz(replica: Replica) -> RedshiftDistribution:
     z = np.linspace(*Z_BIN, 201)
-    nz = RedshiftDistribution.normalised(z, volume_element(cosmology_of(replica.job), z))
-    return replace(measurement, nz=nz, z=replica.z)
+    return RedshiftDistribution.normalised(z, volume_element(cosmology_of(replica.job), z))
 
 
 def mean_w(replica: Replica, measurement: Measurement, values: Mapping[str, float]) -> FloatArray:

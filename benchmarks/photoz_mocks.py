@@ -7,12 +7,10 @@ in a square degree, with σ_z = 0.03 (1 + z). The model is taken at that HOD, wi
 from dataclasses import replace
 
 import numpy as np
-from mock_field import mean_w, options, over_mocks, print_table, ratio_cells, video_replica
+from mock_field import HOD, mean_w, options, over_mocks, print_table, ratio_cells, video_replica
 
 from mpihod.arrays import FloatArray
 from mpihod.pipeline.replicas import Replica
-
-HOD = {"log_m_min": 12.2, "sigma_log_m": 0.4, "log_m0": 12.0, "log_m1": 13.4, "alpha": 1.1}
 
 
 def study(replica: Replica, name: str) -> FloatArray:
@@ -24,7 +22,7 @@ def study(replica: Replica, name: str) -> FloatArray:
 
 
 def main() -> None:
-    given = options(__doc__, mocks=20, z_error=0.03)
+    given = options(__doc__, mocks=100, z_error=0.03)
     replica = video_replica(given.seed, given.z_error)
     outcomes = over_mocks(lambda number: study(replica, f"photo-z {number}"), given.mocks, given.keep)
     theta_deg, w, full, truncated = np.swapaxes(outcomes, 0, 1)
