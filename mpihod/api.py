@@ -114,7 +114,7 @@ def measure_wtheta(
     patch = np.full(len(ra), -1)
     patch[field.catalogue_index] = field.galaxies.patch
     return AngularClustering(
-        **vars(measured) | {"n_g": None, "n_g_err": None},
+        **vars(replace(measured, n_g=None, n_g_err=None)),
         area_deg2=sky.area_deg2,
         n_galaxies_err=measured.n_g_err or 0.0,
         patch=patch,

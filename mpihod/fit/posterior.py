@@ -129,7 +129,7 @@ def _sample_posterior(part: Part, values: FloatArray) -> SamplePosterior:
     quantities |= derived_quantities(model, moments) | hod.extra_quantities(own)
 
     few = slice(_DRAWS_FOR_CURVES + 1)
-    moments, window = moments._make(moment[few] for moment in moments), measurement.window
+    moments, window = moments.of_rows(few), measurement.window
     shown = (window.theta_deg > measurement.theta_lo_deg.min() / 1.1) & (
         window.theta_deg < measurement.theta_hi_deg.max() * 1.1
     )
@@ -141,9 +141,8 @@ def _sample_posterior(part: Part, values: FloatArray) -> SamplePosterior:
     w_lo, _, w_hi = np.percentile(w[1:], PERCENTILES, axis=0)
     one_halo, two_halo = (term[0, windowed:] * dilution[0] for term in (terms.one_halo, terms.two_halo))
 
-    hosts = np.cumsum(
-        [(moments.centrals + moments.satellites)[0], moments.satellites[0]] * model.haloes_per_cell, axis=1
-    )
+    galaxies_and_satellites = np.array([moments.centrals[0] + moments.satellites[0], moments.satellites[0]])
+    hosts = np.cumsum(galaxies_and_satellites * model.haloes_per_cell, axis=1)
     lightest = np.interp(0.05 * hosts[0, -1], hosts[0], model.log_mass)
     heaviest = max(np.interp(0.95 * row[-1], row, model.log_mass) for row in hosts if row[-1] > 0)
     log_mass = model.haloes.cosmology.log_mass_from_msun(10) + np.arange(0, 5.51, 0.05)
@@ -162,7 +161,5 @@ def _sample_posterior(part: Part, values: FloatArray) -> SamplePosterior:
             log_mass, *hod.occupation(own[few][1:], log_mass), np.array([lightest, heaviest])
         ),
         r=r,
-        xi=model.spatial_tables(r, exclusion_stride=2)(moments._make(moment[:1] for moment in moments)).total[
-            0
-        ],
+        xi=model.spatial_tables(r, exclusion_stride=2)(moments.of_rows(slice(1))).total[0],
     )

@@ -29,7 +29,7 @@ class Prior:
         return free @ self.selection + self.fixed
 
     def contains(self, free: FloatArray) -> BoolArray:
-        return (free @ self.faces < self.limits).all(axis=-1)
+        return np.logical_and.reduce(free @ self.faces < self.limits, axis=-1)
 
     def draw(self, count: int, rng: np.random.Generator) -> FloatArray:
         """Each step redraws one parameter between its neighbours, so tight orderings cost nothing."""

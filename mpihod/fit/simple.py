@@ -166,7 +166,7 @@ def _summarise(
     """The first of `estimates` is the one to quote."""
     measurement, window, profile = target.measurement, target.measurement.window, fit.profile(shape)
     chi2, dof = float(profile.chi2.min()), len(fit.w) - parameters
-    significance = float(np.sqrt(max(fit.chi2(np.zeros(len(fit.w))) - chi2, 0)))
+    significance = float(np.sqrt(max(float(fit.chi2(np.zeros(len(fit.w)))) - chi2, 0)))
     name, headline = next(iter(estimates.items()))
     if np.isinf(headline.limit):
         flags["unconstrained"] = (

@@ -182,8 +182,8 @@ def _forward_select(
     """Add the most useful column to the least-squares fit, for as long as its gain is more than chance."""
     basis = np.linalg.qr(base)[0]
     left, residual = columns - basis @ (basis.T @ columns), target - basis @ (basis.T @ target)
-    norms, chosen = np.vecdot(left, left, axis=0), list[int]()
-    least_norm = 1e-5 * np.vecdot(columns, columns, axis=0) + 1e-30
+    norms, chosen = np.vecdot(left.T, left.T), list[int]()
+    least_norm = 1e-5 * np.vecdot(columns.T, columns.T) + 1e-30
     while len(chosen) < min(most, columns.shape[1]):
         gain = np.where(norms > least_norm, (residual @ left) ** 2 / np.maximum(norms, least_norm), 0)
         best = int(np.argmax(gain))

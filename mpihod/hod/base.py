@@ -40,6 +40,9 @@ class Moments(NamedTuple):
         """The moments of Poisson satellites that take no notice of the central."""
         return cls(centrals, satellites, centrals * satellites, satellites * satellites)
 
+    def of_rows(self, rows: slice) -> "Moments":
+        return Moments(*(moment[rows] for moment in self))
+
 
 @dataclass(frozen=True)
 class Hod(ABC):

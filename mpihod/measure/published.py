@@ -83,7 +83,7 @@ def _covariance(keys: MeasurementKeys, table: dict[str, FloatArray]) -> FloatArr
 
 
 def _window(keys: MeasurementKeys, theta_deg: FloatArray, lo_deg: FloatArray, hi_deg: FloatArray) -> Window:
-    pair_theta_deg, pairs = theta_deg, np.zeros(len(theta_deg))
+    pair_theta_deg, pairs = theta_deg, np.zeros_like(theta_deg)
     if keys.rr:
         pair_theta_deg, pairs = read_numbers(keys.rr, ("theta_deg", "rr")).values()
         if pairs.min() < 0 or not pairs.any() or not 0 < pair_theta_deg.min() <= pair_theta_deg.max() <= 180:

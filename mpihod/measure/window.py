@@ -75,11 +75,11 @@ class Geometry:
         some = np.flatnonzero(field.random_lot <= lots - 1)
         xyz = field.randoms.xyz[:, some]
         weight = np.ones(len(some)) if field.random_weight is None else field.random_weight[some]
-        diagonal = min(np.linalg.norm(np.ptp(xyz, axis=1)), 2.0)
+        diagonal = min(float(np.linalg.norm(np.ptp(xyz, axis=1))), 2.0)
         widest_deg = float(np.degrees(2 * np.arcsin(diagonal / 2)))
         closest_deg = np.sqrt(2 * _PAIRS_PER_GEOMETRY_BIN * field.area_deg2 / np.pi) / len(some)
         knee_deg = widest_deg / 8  # beyond it the edges bite, and bins of equal width follow that better
-        near_deg = np.geomspace(min(closest_deg, knee_deg / 2), knee_deg, 20, endpoint=False)
+        near_deg = np.geomspace(min(float(closest_deg), knee_deg / 2), knee_deg, 20, endpoint=False)
         edges_deg = np.concatenate([[near_deg[0] / 100], near_deg, np.linspace(knee_deg, widest_deg, 57)])
         pairs = weight @ counts_per_point(xyz, xyz, weight, chord(edges_deg))
         endless = (weight.sum() ** 2 - weight @ weight) * _annuli_deg2(edges_deg) / field.area_deg2
@@ -118,7 +118,8 @@ def catalogue_window(
     geometries: Sequence[Geometry], counted_edges_deg: FloatArray, smoothing: FloatArray, shares: FloatArray
 ) -> Window:
     """`shares[field, data point]` is the field's part of the scaled random pairs."""
-    nodes_deg = window_nodes_deg(*counted_edges_deg[[0, -1]], max(one.widest_deg for one in geometries))
+    widest_deg = max(one.widest_deg for one in geometries)
+    nodes_deg = window_nodes_deg(counted_edges_deg[0], counted_edges_deg[-1], widest_deg)
     average, constraint = [], []
     for geometry, share in zip(geometries, shares, strict=True):
         weights = smoothing @ bin_weights(nodes_deg, counted_edges_deg, geometry)

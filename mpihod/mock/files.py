@@ -1,6 +1,5 @@
 """A mock field on disk, in the forms that real data come in."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from mpihod.job.mock import MockKeys
 from mpihod.mock.field import Holes, draw_field
 from mpihod.mock.pdfs import grid_ends
 from mpihod.mock.slabs import HaloesAt
+from mpihod.storage import whole_file, write_whole
 from mpihod.survey.randoms import Footprint
 
 _CATALOGUE, _STAR_MASK = "catalogue.fits", "stars.reg"
@@ -34,12 +34,12 @@ def write_mock_field(
 ) -> MockFiles:
     """Draw a field into `folder`. `footprint` is the field's own, without the mock's star mask."""
     columns, holes = draw_field(keys, haloes_at, footprint, z_error, rng)
-    folder.mkdir(parents=True, exist_ok=True)
     star_mask = folder / _STAR_MASK if keys.star_mask_fraction else None
     if star_mask:
-        _write_whole(star_mask, lambda path: path.write_text(_ds9_regions(holes)))
+        write_whole(star_mask, _ds9_regions(holes))
     table = Table(columns, units={"ra": "deg", "dec": "deg"}, copy=False)
-    _write_whole(folder / _CATALOGUE, lambda path: table.write(path, format="fits", overwrite=True))
+    with whole_file(folder / _CATALOGUE) as file:
+        table.write(file, format="fits")
     return MockFiles(folder / _CATALOGUE, star_mask, len(table))
 
 
@@ -61,10 +61,3 @@ def mock_field_keys(keys: MockKeys, folder: Path) -> dict[str, Any]:
 def _ds9_regions(holes: Holes) -> str:
     circles = (f'circle({ra:.6f},{dec:.6f},{radius:.2f}")\n' for ra, dec, radius in zip(*holes, strict=True))
     return "# Region file format: DS9\nfk5\n" + "".join(circles)
-
-
-def _write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """An interrupted run leaves no half of a file for the next one to read."""
-    partial = path.with_name(path.name + ".partial")
-    write(partial)
-    partial.replace(path)

@@ -10,6 +10,7 @@ from mpihod.errors import InputError
 from mpihod.hod.base import Hod, Moments
 from mpihod.measure.pairs import periodic_pair_counts
 from mpihod.mock.halo_box import HaloBox, read_halo_box, wrap
+from mpihod.mock.occupation import nfw_offsets
 from mpihod.model.halo_model import HaloModel
 
 __all__ = ["HaloBox", "SimulatedCorrelation", "populate_box", "read_halo_box", "simulated_correlation"]
@@ -20,7 +21,6 @@ _BIN_DEX = 0.125
 _LARGEST_BOX_FRACTION = 0.2
 _FEWEST_PAIRS = 100
 _MOST_PAIRS = 5e7  # enough for ξ to a few parts in 10⁴, so wider bins count a random subset of the galaxies
-_CONCENTRATION_STEP = 0.02
 _MOST_MISSING = 0.02
 
 
@@ -70,26 +70,9 @@ def populate_box(box: HaloBox, hod: Hod, values: FloatArray, rng: np.random.Gene
     """The positions (galaxy, 3) of centrals, and then of satellites, for one set of parameters."""
     centrals, satellites = hod.populate(values, box.log_mass, rng)
     host = np.repeat(np.arange(len(satellites)), satellites)
-    direction = rng.standard_normal((len(host), 3))
-    direction /= np.linalg.norm(direction, axis=1, keepdims=True)
-    distance = box.radius[host] * _nfw_radii(box.concentration[host], rng)
-    orbiting = wrap(box.positions[host] + distance[:, np.newaxis] * direction, box.size)
+    offsets = nfw_offsets(box.radius[host], box.concentration[host], rng)
+    orbiting = wrap(box.positions[host] + offsets, box.size)
     return np.concatenate([box.positions[centrals > 0], orbiting])
-
-
-def _nfw_radii(concentration: FloatArray, rng: np.random.Generator) -> FloatArray:
-    """In units of the halo's radius. halotools takes one concentration a call, so they are rounded to 1%."""
-    from halotools.empirical_models import NFWProfile
-
-    draw = NFWProfile().mc_generate_nfw_radial_positions
-    level = np.rint(np.log(concentration) / _CONCENTRATION_STEP)
-    radii = [
-        draw(num_pts=count, conc=np.exp(one * _CONCENTRATION_STEP), halo_radius=1.0, seed=rng.integers(2**32))
-        for one, count in zip(*np.unique(level, return_counts=True), strict=True)
-    ]
-    in_place = np.empty(len(level))
-    in_place[np.argsort(level, kind="stable")] = np.concatenate([[], *radii])
-    return in_place
 
 
 def _shell_volumes(r_edges: FloatArray) -> FloatArray:

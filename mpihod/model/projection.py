@@ -36,8 +36,9 @@ def projection_matrix(
     own_pairs = np.bincount(slab, share**2)
     slab_distance = np.bincount(slab, (share**2 + 1e-300) * distance) / np.bincount(slab, share**2 + 1e-300)
     half_angle = np.radians(theta_deg) / 2
+    pairs: FloatArray
     if projection == "limber":
-        across, along, pairs = 2 * half_angle, np.ones_like(half_angle), np.outer(own_pairs, [1.0, 1.0])
+        across, along, pairs = 2 * half_angle, np.ones_like(half_angle), np.column_stack([own_pairs] * 2)
     else:
         across, along, pairs = 2 * np.sin(half_angle), np.cos(half_angle), _pairs_by_lag(share, slab)
     return _shell_weights(across, along, r_edges / thickness, slab_distance / thickness, pairs)

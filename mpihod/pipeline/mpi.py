@@ -204,7 +204,7 @@ class _Crew:
         ranks = range(min(self.size, len(items)))
         for rank in ranks[1:]:
             self.comm.send((function, items[rank :: self.size]), dest=rank, tag=_ASK)
-        replies = [
+        replies: list[Any] = [
             self._work(function, items[:: self.size]),
             *(_receive(self.comm, r, _ANSWER) for r in ranks[1:]),
         ]

@@ -12,6 +12,7 @@ from scipy.stats import binom
 
 from mpihod.fit.coverage import Coverage
 from mpihod.report import style
+from mpihod.report.findings import DERIVED
 from mpihod.report.pieces import CHECKS, figure_piece
 from mpihod.report.summary import as_ecsv, table_of
 from mpihod.report.terminal import aligned
@@ -20,7 +21,6 @@ from mpihod.storage import write_whole
 TABLE = "calibration.ecsv"
 _LEVELS = (0.68, 0.95)
 _MOST_SAMPLES_IN_FULL = 4
-_HEADLINE = ("bias", "f_sat", "log_m_eff", "r0")
 _WIDEST_OFFSET = 4.0
 
 
@@ -119,7 +119,7 @@ def closing_words(calibration: Calibration, folder: Path) -> str:
                 *(f"{one.within(level):.0%}" for level in _LEVELS),
             ]
             for quantity, one in sample.coverages.items()
-            if in_full or quantity in _HEADLINE
+            if in_full or quantity in DERIVED
         ]
         notes = [f"{sample.unconverged} of the fits did not converge."] if sample.unconverged else []
         notes += [f"{len(sample.failures)} mocks are left out: {reason}" for reason in sample.failures[:1]]

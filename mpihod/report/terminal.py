@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from mpihod.report.findings import DERIVED
 from mpihod.report.results import Results
-
-_HEADLINE = ("bias", "f_sat", "log_m_eff", "r0")
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
@@ -42,7 +41,7 @@ def _one_sample(results: Results) -> str:
 
 
 def _many_samples(results: Results) -> str:
-    shown = _HEADLINE if results.fits else ()
+    shown = DERIVED if results.fits else ()
     rows = [[f"sample ({results.units})", "galaxies", *shown, "flags"]]
     for name, measurement in results.measurements.items():
         posterior = results.posteriors.get(name)

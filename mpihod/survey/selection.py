@@ -43,7 +43,8 @@ def columns_to_cut_on(keys: FieldKeys, samples: Sequence[Sample]) -> tuple[list[
     """
     by_sample = [[cut.column for cut in one.keys.cuts] for one in samples if isinstance(one.keys, SampleKeys)]
     of_samples = [column for columns in by_sample for column in columns]
-    required = [cut.column for cut in (*keys.cuts, *filter(None, [keys.magnitude_limit]))]
+    required = [cut.column for cut in keys.cuts]
+    required += [keys.magnitude_limit.column] if keys.magnitude_limit else []
     required += [column for column in of_samples if all(column in columns for columns in by_sample)]
     optional = of_samples + [column for _, column in keys.remove_stars or ()]
     return list(dict.fromkeys(required)), [

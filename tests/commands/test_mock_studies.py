@@ -100,6 +100,6 @@ def test_a_systematic_is_the_fit_with_that_ingredient_swapped(tmp_path):
     assert run(tmp_path, "fit", {'"linear"': '"linear", systematics = ["two_halo", "mass_function"]'}) == 0
     results = mpihod.open_results(tmp_path)
     assert list(results.variants) == ["two_halo = tinker05", "mass_function = Tinker08"]
-    assert run(tmp_path, "fit", {'"linear"': '"linear", mass_function = "Tinker08"'}) == 0
-    (swapped,), (variant,) = mpihod.open_results(tmp_path).fits, results.variants["mass_function = Tinker08"]
+    assert run(tmp_path, "fit", {'"linear"': '"tinker05"'}) == 0
+    (swapped,), (variant,) = mpihod.open_results(tmp_path).fits, results.variants["two_halo = tinker05"]
     assert np.array_equal(swapped.chain, variant.chain) and swapped.chi2 != results.fits[0].chi2

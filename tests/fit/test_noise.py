@@ -15,6 +15,11 @@ from mpihod.model.tables import _product
 LAGS = np.abs(np.subtract.outer(np.arange(50), np.arange(50)))
 
 
+def correlation(parameters):
+    shot, rate = parameters
+    return (shot * np.eye(50) + np.exp(-rate * LAGS)) / (1 + shot)
+
+
 @pytest.mark.parametrize("freedom", [0.0, 8.0])
 def test_the_likelihood_is_a_gaussian_density_times_students_w(freedom):
     rng = np.random.default_rng(0)
@@ -54,7 +59,7 @@ def test_a_shrunk_covariance_gives_honest_errors_with_more_data_than_samples():
     root, template, chi2, variances = np.linalg.cholesky(truth), np.linspace(1, 2, 50), [], []
     for _ in range(25):
         sample = np.cov(root @ rng.normal(size=(50, 32)))
-        target = best_target(sample, lambda p: p[0] * np.eye(50) + np.exp(-p[1] * LAGS), np.array([0.3, 0.3]))
+        target = best_target(sample, correlation, np.array([0.3, 0.3]))
         precision = np.linalg.inv(shrink(sample, target, 32))
         weights = precision @ template
         chi2.append(np.trace(precision @ truth) / 50)

@@ -6,6 +6,7 @@ from astropy.io import fits
 from astropy.table import Table
 from astropy.wcs import WCS
 from pytest import approx
+from scipy.stats.qmc import Halton
 
 from mpihod.job.reading import read_job
 from mpihod.report.narrow_band import pieces
@@ -71,7 +72,8 @@ def test_the_tables_hold_the_fits(hizels):
 
 
 def test_no_detection_and_an_empty_field_give_limits_and_no_nan(write_job, run, tmp_path):
-    bright, faint = np.random.default_rng(3).random((2, 30, 3)) * [1, 1, 0.1] + [[[0, 0, 1]], [[0, 0, 0]]]
+    evenly = Halton(3, seed=0).random(60).reshape(2, 30, 3)  # random points would pass 2σ now and then
+    bright, faint = evenly * [1, 1, 0.1] + [[[0, 0, 1]], [[0, 0, 0]]]
     sample = {"name": "a $_ b", "cuts": [{"column": "flux", "min": 0.5}]}
     job = write_job(bright, faint, sample=sample, report={"overdensity": {"fwhm": 10}, "descendants_z": [0]})
     names = written(job, run(job), tmp_path)

@@ -93,7 +93,7 @@ def draw_angular(findings: Findings, samples: Sequence[Sample]) -> Figure:
     measurements = [findings.results.measurements[one.name] for one in samples]
     figure, stacks = sample_grid(findings, samples, [THETA_LABEL, W_LABEL], aspect=0.8)
     shown = [[w, one.w_err] for one in measurements for w in (one.w, *(part.w for part in one.fields))]
-    scale, entries = SignedScale.to_show(*np.hstack(shown)), {}
+    scale, entries = SignedScale.to_show(*np.hstack(shown)), dict[str, Entry]()
     scale = replace(scale, lo=max(scale.lo, _LOWEST_W))
     for measurement, (axes,) in zip(measurements, stacks, strict=True):
         log_axes(axes, "x")
@@ -102,7 +102,7 @@ def draw_angular(findings: Findings, samples: Sequence[Sample]) -> Figure:
         drawn, notes = _draw_fields(axes, measurement), [short(measurement.name)]
         for name, fit in _simple_fits(findings, measurement.name).items():
             lo, hi = measurement.theta_lo_deg[fit.fitted].min(), measurement.theta_hi_deg[fit.fitted].max()
-            axes.plot(fit.theta_deg, fit.w, alpha=0.3, **_LOOKS[name] | {"linestyle": ":"})
+            axes.plot(fit.theta_deg, fit.w, alpha=0.3, color=_LOOKS[name]["color"], linestyle=":")
             axes.plot(
                 fit.theta_deg,
                 np.where((fit.theta_deg >= lo) & (fit.theta_deg <= hi), fit.w, np.nan),

@@ -136,7 +136,7 @@ def draw_map(one: SampleMap, length: str) -> Figure:
     if not peaks:
         zoom.set_axis_off()
     centre = image.wcs.wcs.crval
-    shown = _draw_sky(whole, one, *centre, 1.0)
+    shown = _draw_sky(whole, one, centre[0], centre[1], 1.0)
     whole.set(
         xlabel=f"east of RA {centre[0]:.3f}° [deg]",
         ylabel=f"north of Dec {centre[1]:.3f}° [deg]".replace("-", "−"),
@@ -174,14 +174,14 @@ def _draw_sky(axes: Axes, one: SampleMap, ra_deg: float, dec_deg: float, per_deg
     x0, y0 = image.wcs.world_to_pixel_values(ra_deg, dec_deg)
     (rows, columns), step, is_zoom = image.contrast.shape, image.pixel_deg * per_deg, per_deg > 1
     left, right, bottom, top = step * np.array([x0 + 0.5, x0 + 0.5 - columns, -0.5 - y0, rows - 0.5 - y0])
-    highest = max(np.nanmax(image.contrast), 1e-3)
+    highest = max(float(np.nanmax(image.contrast)), 1e-3)
     shown = axes.imshow(
         image.contrast,
         "YlOrRd",
         origin="lower",
         extent=(left, right, bottom, top),
         vmax=highest,
-        vmin=np.nanmin(image.contrast),
+        vmin=float(np.nanmin(image.contrast)),
         interpolation="bilinear" if is_zoom else "nearest",
     )
     if is_zoom:
@@ -194,7 +194,7 @@ def _draw_sky(axes: Axes, one: SampleMap, ra_deg: float, dec_deg: float, per_deg
     near = np.abs(place).max(axis=0) < (per_deg * _ZOOM_FWHMS * image.fwhm_deg if is_zoom else np.inf)
     if near.sum() <= _MOST_DOTS:
         size = (10 if is_zoom else 2) * members.weight[near] / members.weight.max()
-        axes.scatter(*place[:, near], size, BLACK, linewidths=0, zorder=3)
+        axes.scatter(place[0, near], place[1, near], size, BLACK, linewidths=0, zorder=3)
     axes.set(facecolor=PALE, xlim=(left, right), ylim=(bottom, top))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
