@@ -155,6 +155,7 @@ def fit_hod(
     z_range: tuple[float, float] | None = None,
     n_g: float | None = None,
     n_g_err: float | None = None,
+    fit_n_g: bool | None = None,
     contamination: tuple[float, float] | float = 0.0,
     log_mstar_min: float | None = None,
     priors: Mapping[str, Any] | None = None,
@@ -164,28 +165,35 @@ def fit_hod(
 ) -> HodFit:
     """Sample an HOD's posterior until it converges. The result's `samples[0]` holds draws and intervals.
 
-    A measurement from `open_results` brings its own n(z) and n_g, in its run's units. One from
-    `measure_wtheta` needs `nz`; its density is fitted too if you give `z_range`, the redshift bin in which
-    the sample is complete, or `n_g` and `n_g_err`. `priors` and `sampler` are the job's tables of those
+    A measurement from `open_results` brings its own n(z) and n_g, in its run's units; that n_g is fitted if
+    the sample has a redshift bin, a completeness or a given density, unless `fit_n_g` says otherwise. One
+    from `measure_wtheta` needs `nz`; its density is fitted too if you give `z_range`, the redshift bin in
+    which the sample is complete, or `n_g` and `n_g_err`. `priors` and `sampler` are the job's tables of those
     names, and the other keywords are those of `[model]`.
     """
     keys = validated(ModelKeys, model, where="fit_hod")
-    validated(
-        FitTargetKeys, {"n_g": n_g, "n_g_err": n_g_err, "contamination": contamination}, where="fit_hod"
-    )
+    if unused := sorted(model.keys() & {"fit", "joint", "systematics"}):
+        raise InputError(f"fit_hod fits one HOD to one sample. For `{unused[0]}`, use a job file.")
+    given = {"n_g": n_g, "n_g_err": n_g_err, "contamination": contamination}
+    contamination = validated(FitTargetKeys, given, where="fit_hod").contamination
+    known = n_g is not None or not measurement.n_g_is_lower_limit
     if n_g is not None:
         measurement = replace(measurement, n_g=n_g, n_g_err=n_g_err, n_g_is_counted=False)
-    elif z_range and isinstance(measurement, AngularClustering):
+    elif z_range:
+        if not isinstance(measurement, AngularClustering):
+            raise InputError("fit_hod: a run's measurement has its own volume. Leave out z_range.")
         volume = cosmology.shell_volume(*z_range, measurement.area_deg2)
         n_g, n_g_err = (measurement.n_galaxies or 0) / volume, measurement.n_galaxies_err / volume
         measurement = replace(measurement, n_g=n_g, n_g_err=n_g_err)
+    if fit_n_g is None:
+        fit_n_g = known and measurement.n_g is not None
+    elif fit_n_g and measurement.n_g is None:
+        raise InputError("fit_hod: fit_n_g needs z_range, or n_g and n_g_err.")
     if nz:
         measurement = replace(measurement, nz=nz, z=nz.median)
     if measurement.z is None:
         raise InputError("fit_hod: give nz, the sample's RedshiftDistribution.")
-    target = Target(
-        measurement, measurement.within(keys.theta_deg), measurement.n_g is not None, contamination
-    )
+    target = Target(measurement, measurement.within(keys.theta_deg), fit_n_g, contamination)
     hod = _hod(cosmology, measurement.z, keys, log_mstar_min)
     likelihood = make_likelihood(
         [target], [hod], keys, validated(PriorKeys, {"priors": priors or {}}, where="fit_hod").priors

@@ -24,9 +24,7 @@ def joint_covariance(targets: Sequence[Target], *, nested: bool) -> FloatArray:
     """In the order of the targets' `data`, laid end to end. Thresholds are `nested`; mass bins are not."""
     first, realisations = targets[0].measurement, _realisations(targets)
     assert first.realisations is not None
-    samples = first.independent_samples or (
-        first.patches if first.realisations.jackknife else len(realisations)
-    )
+    samples = min(len(realisations), first.patches if first.realisations.of_patches else len(realisations))
     if samples < FEWEST_SAMPLES:
         raise InputError(
             f"The joint fit of {first.name!r} needs at least {FEWEST_SAMPLES} patches or realisations, "

@@ -10,6 +10,7 @@ from mpihod.fit.diagnostics import chi2_flags, prior_flags
 from mpihod.fit.likelihood import CONTAMINATION, Likelihood, Part
 from mpihod.fit.optimise import polish
 from mpihod.fit.sampler import Chain
+from mpihod.measure.window import constrained
 from mpihod.model.derived import derived_quantities
 
 PERCENTILES = (16, 50, 84)
@@ -130,15 +131,13 @@ def _sample_posterior(part: Part, values: FloatArray) -> SamplePosterior:
 
     few = slice(_DRAWS_FOR_CURVES + 1)
     moments, window = moments.of_rows(few), measurement.window
-    shown = (window.theta_deg > measurement.theta_lo_deg.min() / 1.1) & (
-        window.theta_deg < measurement.theta_hi_deg.max() * 1.1
-    )
+    shown = window.around(measurement.theta_lo_deg, measurement.theta_hi_deg)
     terms = model.tables(np.vstack([window.weights @ part.projection, part.projection[shown]]))(moments)
     dilution, windowed = part.purity(values[few]) ** 2, len(window.weights)
     rows, w = np.split(terms.total * dilution, [windowed], axis=1)
     constraint = window.mean_constraint(rows)[:, np.newaxis]
-    w = (w - constraint) / (1 + constraint if part.convention == "ratio" else 1)
-    w_lo, _, w_hi = np.percentile(w[1:], PERCENTILES, axis=0)
+    seen = constrained(w, constraint, part.convention)
+    w_lo, _, w_hi = np.percentile(seen[1:], PERCENTILES, axis=0)
     one_halo, two_halo = (term[0, windowed:] * dilution[0] for term in (terms.one_halo, terms.two_halo))
 
     galaxies_and_satellites = np.array([moments.centrals[0] + moments.satellites[0], moments.satellites[0]])
@@ -156,7 +155,7 @@ def _sample_posterior(part: Part, values: FloatArray) -> SamplePosterior:
         w_model=window.observe(rows[0], part.convention),
         fitted=part.target.kept,
         integral_constraint=float(constraint[0, 0]),
-        curves=AngularCurves(window.theta_deg[shown], w[0], w_lo, w_hi, one_halo, two_halo),
+        curves=AngularCurves(window.theta_deg[shown], seen[0], w_lo, w_hi, one_halo, two_halo),
         occupation=OccupationDraws(
             log_mass, *hod.occupation(own[few][1:], log_mass), np.array([lightest, heaviest])
         ),

@@ -13,6 +13,7 @@ from mpihod.fit.diagnostics import chi2_flags
 from mpihod.fit.profile import LIMIT_SIGMAS, AmplitudeFit, Estimate, Profile, estimate
 from mpihod.fit.target import Target
 from mpihod.job.model import ModelKeys, PowerLawKeys
+from mpihod.measure.window import constrained
 from mpihod.model.halo_model import HaloModel
 from mpihod.model.host_haloes import characteristic_log_mass, minimum_log_mass
 from mpihod.model.power_law import LimberInversion, ProjectedPowerLaw
@@ -179,9 +180,7 @@ def _summarise(
 
     rows = window.weights @ shape * profile.best
     constraint = float(window.mean_constraint(rows))
-    shown = (window.theta_deg > measurement.theta_lo_deg.min() / 1.1) & (
-        window.theta_deg < measurement.theta_hi_deg.max() * 1.1
-    )
+    shown = window.around(measurement.theta_lo_deg, measurement.theta_hi_deg)
     return SimpleFit(
         estimates=estimates,
         chi2=chi2,
@@ -191,6 +190,6 @@ def _summarise(
         fitted=target.kept,
         w_model=window.observe(rows, fit.convention),
         theta_deg=window.theta_deg[shown],
-        w=(profile.best * shape[shown] - constraint) / (1 + constraint if fit.convention == "ratio" else 1),
+        w=constrained(profile.best * shape[shown], constraint, fit.convention),
         flags=flags | chi2_flags(chi2, dof),
     )

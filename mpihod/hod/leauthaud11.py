@@ -134,15 +134,6 @@ class Leauthaud11(Hod):
         centrals, satellites = self.occupation(values, log_mass)
         return rng.binomial(1, centrals[0]), rng.poisson(satellites[0])
 
-    def log_mstar_of_centrals(self, values: FloatArray, log_mass: FloatArray) -> FloatArray:
-        """The mean of log M* at each halo mass, of shape (parameter set, mass)."""
-        return np.array(
-            [
-                log_mstar_knee + invert(log_mass - log_m_knee, beta, delta, gamma, -np.inf, np.inf)
-                for log_m_knee, log_mstar_knee, beta, delta, gamma in np.atleast_2d(values)[:, :5]
-            ]
-        )
-
     def peak(self, values: FloatArray) -> dict[str, FloatArray]:
         """The halo mass at which the centrals' M*/M is largest, and that ratio, with both masses in Msun."""
         values = np.atleast_2d(values)

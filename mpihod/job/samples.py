@@ -91,6 +91,11 @@ class FitTargetKeys(Section):
     fit_n_g: bool | None = None
     contamination: Interval | float = 0.0
 
+    @property
+    def density_is_known(self) -> bool:
+        """Whether the job says enough for n_g to be trusted."""
+        return self.n_g is not None
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.n_g is None) != (self.n_g_err is None):
@@ -127,6 +132,10 @@ class SampleKeys(FitTargetKeys):
         if self.n_g is not None and len(self.mass_ranges) > 1:
             raise ValueError("n_g belongs to one sample. Give each threshold its own [[samples]] table.")
         return self
+
+    @property
+    def density_is_known(self) -> bool:
+        return bool(self.n_g or self.z or self.completeness)
 
     @property
     def mass_ranges(self) -> list[tuple[float | None, float | None]]:

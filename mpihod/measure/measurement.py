@@ -64,6 +64,7 @@ class Measurement:
     n_g: float | None = None
     n_g_err: float | None = None
     n_g_is_counted: bool = False  # here, and not given by the user
+    n_g_is_lower_limit: bool = False  # counted with no word of the completeness
     n_galaxies: float | None = None
     log_mstar_median: float | None = None
     mstar_mean: float | None = None

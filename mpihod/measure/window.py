@@ -17,6 +17,10 @@ _NODE_DEX, _OUTER_NODE_DEX, _SUB_BIN_DEX = 0.025, 0.08, 0.005
 _RANDOMS_FOR_GEOMETRY, _PAIRS_PER_GEOMETRY_BIN = 8000, 3000
 
 
+def constrained(w: FloatArray, constraint: FloatArray | float, convention: IntegralConstraint) -> FloatArray:
+    return (w - constraint) / (1 + constraint) if convention == "ratio" else w - constraint
+
+
 @dataclass(frozen=True)
 class Window:
     """Weights on the true w at the angles `theta_deg`."""
@@ -38,10 +42,7 @@ class Window:
         """The w that would be measured, given `w_true @ weights.T`. Leading axes are parameter sets."""
         fields, points, _ = self.average.shape
         if fields == 1:
-            averaged, constraint = rows[..., :points], rows[..., points:]
-            return (
-                (averaged - constraint) / (1 + constraint) if convention == "ratio" else averaged - constraint
-            )
+            return constrained(rows[..., :points], rows[..., points:], convention)
         averaged = rows[..., :-fields].reshape(*rows.shape[:-1], fields, points)
         constraint = rows[..., -fields:, np.newaxis]
         w = averaged - self.shares * constraint
@@ -55,6 +56,10 @@ class Window:
     def mean_constraint(self, rows: FloatArray) -> FloatArray:
         """C of the combined fields."""
         return rows[..., -len(self.average) :] @ self.shares.mean(axis=1)
+
+    def around(self, lo_deg: FloatArray, hi_deg: FloatArray) -> BoolArray:
+        """The angles at which to draw a model across these bins."""
+        return (self.theta_deg > lo_deg.min() / 1.1) & (self.theta_deg < hi_deg.max() * 1.1)
 
     def of_points(self, kept: BoolArray) -> "Window":
         return Window(self.theta_deg, self.average[:, kept], self.constraint)

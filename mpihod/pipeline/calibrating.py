@@ -1,7 +1,6 @@
 """The `calibrate` command: test a job's error bars on mock surveys of its own fit."""
 
 import hashlib
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -18,15 +17,14 @@ from mpihod.job.samples import SampleKeys
 from mpihod.measure.measurement import Measurement
 from mpihod.pipeline import running, surveying
 from mpihod.pipeline.fitting import FitOutcome, fit_samples, likelihood_of
+from mpihod.pipeline.imitating import from_posterior, imitate
 from mpihod.pipeline.mock_covariance import with_errors_of
 from mpihod.pipeline.plan import FitTask, Plan
 from mpihod.pipeline.progress import announce, with_progress
-from mpihod.pipeline.replicas import Replica, Values, best_values, posterior_values, replicate
+from mpihod.pipeline.replicas import Replica, Values
 from mpihod.pipeline.store import Store, Task
 from mpihod.pipeline.world import World
 from mpihod.report.calibration import Calibration, SampleCalibration, closing_words, write_calibration
-
-log = logging.getLogger(__name__)
 
 FOLDER = "calibration"
 
@@ -68,7 +66,7 @@ def run_calibration(job_file: Path, folder: Path, mocks: int | None, world: Worl
         tasks = [[mock_task(fit, number) for number in numbers] for fit in fits]
         outcomes = [[store.load(task, MockFit) for task in own] for own in tasks]
         calibration = _calibration(plan, subjects, outcomes)
-        key, place = " ".join(own[-1].stem for own in tasks), folder / FOLDER
+        key, place = " ".join(own[-1].key for own in tasks), folder / FOLDER
         with store.writing_outputs():
             if store.note(FOLDER) != key:
                 store.set_aside([place] if place.exists() else [])
@@ -98,15 +96,16 @@ def _subjects(plan: Plan, store: Store, fits: Sequence[FitTask]) -> list[_Subjec
     for task in fits:
         fit = store.load(task.task, FitOutcome).fit
         measured = tuple(store.load(plan.measurements[one.name], Measurement) for one in task.samples)
-        replica = replicate(plan.job, survey, task.samples, fit)
-        subjects.append(_Subject(task, fit, measured, replica, best_values(replica, fit)))
+        subjects.append(_Subject(task, fit, measured, *imitate(plan.job, survey, task.samples, fit)))
     return subjects
 
 
 def _fit_one_mock(subject: _Subject, name: str) -> MockFit:
     replica, real, job = subject.replica, subject.measurements, subject.replica.job
     rng = random_stream(job.seed, name, "truth")
-    values = subject.best if job.calibrate.truths == "best" else posterior_values(replica, subject.fit, rng)
+    values = subject.best
+    if job.calibrate.truths == "posterior":
+        replica, values = from_posterior(replica, subject.fit, rng)
     truths = replica.truths(values)
     try:
         if job.clustering.errors == "mocks":

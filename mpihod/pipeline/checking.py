@@ -6,6 +6,7 @@ from mpihod.arrays import random_stream
 from mpihod.cosmology import check_ingredients
 from mpihod.errors import InputError
 from mpihod.fit.covariance import SPARE_SAMPLES
+from mpihod.fit.joint_covariance import FEWEST_SAMPLES
 from mpihod.fit.likelihood import fit_prior, name_in_fit
 from mpihod.hod.registry import make_hod
 from mpihod.job.samples import MeasurementKeys, Sample
@@ -74,6 +75,7 @@ def _check_angles(job: Job, sample: Sample, theta_deg: np.ndarray) -> None:
     if isinstance(sample.keys, MeasurementKeys) or samples is None:
         return
     needed = max(fitted) + SPARE_SAMPLES if job.model.fit and not clustering.is_diagonal else 3
+    needed = max(needed, FEWEST_SAMPLES * job.model.joint)
     if samples < needed:
         key = "patches" if samples == clustering.patches else "realisations"
         raise InputError(

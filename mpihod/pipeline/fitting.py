@@ -19,7 +19,7 @@ from mpihod.fit.target import Target
 from mpihod.hod.registry import make_hod
 from mpihod.interrupts import Interrupted, stop_requested
 from mpihod.job.model import ModelKeys
-from mpihod.job.samples import Sample, SampleKeys
+from mpihod.job.samples import Sample
 from mpihod.job.schema import Job
 from mpihod.measure.measurement import Measurement
 from mpihod.pipeline.plan import FitTask, Plan, haloes_of
@@ -41,11 +41,7 @@ class FitOutcome:
 
 
 def fits_n_g(sample: Sample) -> bool:
-    """By default, only where the job says enough for the density to be trusted."""
-    keys = sample.keys
-    if keys.fit_n_g is not None:
-        return keys.fit_n_g
-    return keys.n_g is not None or (isinstance(keys, SampleKeys) and bool(keys.z or keys.completeness))
+    return sample.keys.density_is_known if sample.keys.fit_n_g is None else sample.keys.fit_n_g
 
 
 def target_of(sample: Sample, measurement: Measurement, model: ModelKeys) -> Target:

@@ -136,6 +136,7 @@ def measure_counted(job: Job, sample: Sample, counted: CountedSample, census: Ce
         measurement = replace(measurement, n_g=keys.n_g, n_g_err=keys.n_g_err, n_g_is_counted=False)
     return replace(
         measurement,
+        n_g_is_lower_limit=not keys.density_is_known,
         nz=census.nz,
         z=census.nz.median,
         log_mstar_median=census.log_mstar_median,

@@ -44,7 +44,8 @@ def first_fit_plan(job: Job) -> Plan:
 
 def measure_with_mocks(plan: Plan, store: Store, world: World) -> None:
     """Make the measurements that are missing, of the samples from catalogues. Their pairs must be counted."""
-    from mpihod.pipeline.replicas import Replica, Values, best_values, replicate
+    from mpihod.pipeline.imitating import imitate
+    from mpihod.pipeline.replicas import Replica, Values
 
     first = first_fit_plan(plan.job)
     fits = world.from_root(
@@ -73,14 +74,19 @@ def measure_with_mocks(plan: Plan, store: Store, world: World) -> None:
                 )
             fitted = store.load(fit.task, FitOutcome).fit
             measured = [store.load(first.measurements[one.name], Measurement) for one in fit.samples]
-            replica = replicate(first.job, survey, fit.samples, fitted).without_resampling(measured)
-            recipes.append((replica, best_values(replica, fitted), measured))
+            replica, values = imitate(first.job, survey, fit.samples, fitted)
+            recipes.append((replica.without_resampling(measured), values, measured))
         return recipes
 
     def realise(place: tuple[int, int]) -> None:
         (replica, values, measured), task = recipes[place[0]], mock_task(fits[place[0]], place[1])
         with store.running(task):
-            mocks = replica.measure(replica.count(values, f"covariance of {task.name}"), measured)
+            try:
+                mocks = replica.measure(replica.count(values, f"covariance of {task.name}"), measured)
+            except InputError as error:
+                raise InputError(
+                    f'errors = "mocks" does not suit this job: use "jackknife". Mock {task.name}: {error}'
+                ) from None
             store.save(task, MockEstimates(tuple(map(_estimate, mocks))))
 
     def finish() -> None:
@@ -123,6 +129,7 @@ def _with_mock_errors(
         n_g_err=sample.keys.n_g_err or float((measurement.n_g or 0) * density.std(ddof=1)),
         realisations=Realisations(w, density, jackknife=False),
         curve=curve,
+        flags={label: meaning for label, meaning in measurement.flags.items() if label != "few pairs"},
     )
 
 

@@ -14,6 +14,7 @@ from mpihod.job.model import Ingredients, ModelKeys
 from mpihod.job.samples import FieldKeys, FitTargetKeys, Sample, SampleKeys
 from mpihod.job.schema import Job
 from mpihod.pipeline.store import Task
+from mpihod.survey.table_formats.text import readme_of
 from mpihod.version import VERSION
 
 MAIN_MODEL = ""
@@ -80,12 +81,16 @@ def make_plan(job: Job) -> Plan:
 
     sampler = {key: value for key, value in job.sampler if key != "pool"}
 
+    def settings_of(model: ModelKeys) -> dict[str, Any]:
+        return {key: value for key, value in model if key not in ("fit", "systematics")}
+
     def measurement_task(sample: Sample) -> Task:
         if not isinstance(sample.keys, SampleKeys):
             return Task("measure", sample.name, digest(sample.keys))
-        hod_of_mocks = (job.model, job.priors, job.samples, sampler) if clustering.errors == "mocks" else None
+        hod_of_mocks = (settings_of(job.model), job.priors, job.samples, sampler)
+        inputs = survey.key, clustering, universe, hod_of_mocks if clustering.errors == "mocks" else None
         density = _only(sample.keys, "n_g", "n_g_err", "completeness")
-        return Task("measure", sample.name, digest(survey.key, clustering, universe, density, hod_of_mocks))
+        return Task("measure", sample.name, digest(inputs, density))
 
     measurements = {sample.name: measurement_task(sample) for sample in job.all_samples}
 
@@ -108,9 +113,8 @@ def make_plan(job: Job) -> Plan:
     for samples in [tuple(unit) for _, unit in units] if "hod" in job.model.fit else []:
         name = samples[0].name + (f" and {len(samples) - 1} more" if len(samples) > 1 else "")
         for variant, model in {MAIN_MODEL: job.model, **_variants(job.model)}.items():
-            settings = {key: value for key, value in model if key not in ("fit", "systematics")}
             simulation = None if variant else job.halo_catalogue
-            key = fit_key(samples, job.seed, settings, job.priors, sampler, simulation)
+            key = fit_key(samples, job.seed, settings_of(model), job.priors, sampler, simulation)
             fits.append(
                 FitTask(Task("fit", f"{name}, {variant}" if variant else name, key), samples, model, variant)
             )
@@ -151,7 +155,15 @@ class _Digest:
     def _plain(self, value: BaseModel | Path) -> Any:
         if isinstance(value, BaseModel):
             return dict(value)
-        if value not in self._files:
-            with value.open("rb") as file:
-                self._files[value] = hashlib.file_digest(file, "sha256").hexdigest()
-        return self._files[value]
+        files = [value, *filter(Path.is_file, _companions(value))]
+        for path in set(files) - self._files.keys():
+            with path.open("rb") as file:
+                self._files[path] = hashlib.file_digest(file, "sha256").hexdigest()
+        return [self._files[path] for path in files]
+
+
+def _companions(path: Path) -> list[Path]:
+    """The files that a reader takes from beside this one, though the job does not name them."""
+    if path.suffix.lower() == ".pz":
+        return [path.with_suffix(".tempfilt"), path.with_suffix(".zout")]
+    return [readme] if (readme := readme_of(path)) else []

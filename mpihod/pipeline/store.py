@@ -28,7 +28,16 @@ from mpihod.storage import Stored, write_whole
 
 log = logging.getLogger(__name__)
 
-OUTPUTS = ("summary.ecsv", "wtheta.ecsv", "results.h5", "report.html", "figures", "tables", "exports")
+OUTPUTS = (
+    "summary.ecsv",
+    "wtheta.ecsv",
+    "results.h5",
+    "report.html",
+    "figures",
+    "tables",
+    "exports",
+    "calibration",
+)
 _CHECKSUM_BYTES = 4
 _RUSAGE_PER_MB = 1024**2 if sys.platform == "darwin" else 1024
 

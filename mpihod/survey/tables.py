@@ -74,11 +74,6 @@ def has_column(source: Source, column: Column) -> bool:
     return source.find(_locate(source, column)[0]) is not None
 
 
-def column_names(path: Path, table: int | str | None = None) -> list[str]:
-    """The names as the file spells them; col1, col2... if it has no header."""
-    return list(open_table(path, table=table).names)
-
-
 def read_columns(
     path: Path, columns: Sequence[Column], *, optional: Sequence[Column] = (), table: int | str | None = None
 ) -> Table:

@@ -236,3 +236,15 @@ def test_a_file_system_without_locks_still_runs(job, finished, plan, monkeypatch
     monkeypatch.setattr(store.fcntl, "flock", no_locks)
     Store(finished).path(plan.measurements["west"]).unlink()
     assert redone(job, finished) == ["measure"]
+
+
+@pytest.mark.parametrize("companion", ["photz.zout", "photz.tempfilt", "ReadMe"])
+def test_a_file_that_is_read_but_not_named_is_in_the_key(tmp_path, companion):
+    job = write_job(tmp_path, {"z_error = 0.0": 'pdfs = { file = "photz.pz" }'})
+    description = "Byte-by-byte Description of file: galaxies.csv\n"
+    (tmp_path / "photz.pz").touch()
+    keys = set()
+    for content in (description, description + "changed"):
+        (tmp_path / companion).write_text(content)
+        keys.add(make_plan(read_job(job)).survey.key)
+    assert len(keys) == 2

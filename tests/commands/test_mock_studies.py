@@ -9,6 +9,11 @@ import mpihod
 from mpihod.cli import main
 from mpihod.cosmology import HaloPopulation
 from mpihod.hod.leauthaud11 import Leauthaud11
+from mpihod.job.reading import read_job
+from mpihod.pipeline.imitating import from_posterior, imitate
+from mpihod.pipeline.plan import make_plan
+from mpihod.pipeline.store import Store
+from mpihod.pipeline.surveying import read_survey
 
 JOB = """
 units = "Msun,Mpc"
@@ -94,6 +99,9 @@ def test_calibrate_reports_offsets_and_adds_to_its_mocks(tmp_path, capsys):
     assert rows["log_m_min"]["truth"] == pytest.approx(11.9, abs=0.2)
     assert list((tmp_path / "calibration").glob("*.png")) and "in 68%" in capsys.readouterr().out
     assert run(tmp_path, "calibrate", None, "--mocks", "1") == 2
+    assert not (tmp_path / "superseded").exists()
+    assert run(tmp_path, "measure", {"log_m0 = 11.8, alpha = 1.0 }\n\n": "log_m0 = 11.0 }\n"}) == 0
+    assert not (tmp_path / "calibration").exists() and list(tmp_path.glob("superseded/*/calibration/*.ecsv"))
 
 
 def test_a_systematic_is_the_fit_with_that_ingredient_swapped(tmp_path):
@@ -103,3 +111,36 @@ def test_a_systematic_is_the_fit_with_that_ingredient_swapped(tmp_path):
     assert run(tmp_path, "fit", {'"linear"': '"tinker05"'}) == 0
     (swapped,), (variant,) = mpihod.open_results(tmp_path).fits, results.variants["two_halo = tinker05"]
     assert np.array_equal(swapped.chain, variant.chain) and swapped.chi2 != results.fits[0].chi2
+
+
+def test_mocks_have_each_fields_own_number_of_galaxies_where_n_g_is_not_fitted(tmp_path):
+    thin = "{ name = 'thin', cuts = [{ column = 'id', max = 500 }], n_randoms = 15000, "
+    thin += "box = { ra_deg = [5, 5.7], dec_deg = [0, 0.7] } }"
+    changes = {
+        "0.7] } }]": f"0.7] }} }}, {thin}]",
+        "z = [0.6, 0.85] }": "nz = { z = 0.72, sigma = 0.3, half_width = 0.12 } }",
+    }
+    assert run(tmp_path, "fit", changes) == 0
+    plan, results = make_plan(read_job(tmp_path / "job.toml")), mpihod.open_results(tmp_path)
+    survey, (fit,) = read_survey(plan, Store(tmp_path)), results.fits
+    real = np.array([len(field.sampled.catalogue) for field in survey.fields])
+    replica, best = imitate(plan.job, survey, plan.job.catalogue_samples, fit)
+    recipes = [(replica, best), *(from_posterior(replica, fit, np.random.default_rng(n)) for n in range(5))]
+    drawn = [
+        [len(field.sampled.catalogue) for field in one.draw(values, str(n)).fields]
+        for n, (one, values) in enumerate(recipes)
+    ]
+    assert real[0] > 3 * real[1] and np.mean(drawn, axis=0) == pytest.approx(real, rel=0.25)
+
+    (measured,) = results.measurements.values()
+    keys = {"priors": plan.job.priors, "sampler": {"max_steps": 10}, "two_halo": "linear"}
+    assert mpihod.fit_hod(measured, WITHOUT_H, **keys).dof == fit.dof
+    assert (
+        mpihod.fit_hod(measured, WITHOUT_H, fit_n_g=True, contamination=[0, 0.2], **keys).free[-1]
+        == "contamination"
+    )
+
+
+def test_a_density_too_low_for_the_galaxies_is_refused_for_mocks(tmp_path, capsys):
+    assert run(tmp_path, "calibrate", {"0.85] }": "0.85], n_g = 1e-3, n_g_err = 5e-5 }"}) == 2
+    assert "Mocks cannot imitate" in capsys.readouterr().err

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from mpihod.errors import InputError
 from mpihod.hod.base import Hod
 from mpihod.hod.leauthaud11 import Leauthaud11
+from mpihod.hod.stellar_mass import invert
 
 GRID = np.arange(7.5, 16.5, 0.025)
 H = 0.7
@@ -55,7 +56,7 @@ def test_the_mean_stellar_mass_inverts_the_relation_in_any_order(haloes_in, frac
     values = from_prior(hod, fractions)
     values[4] = gamma
     log_mass = np.concatenate([GRID, np.random.default_rng(0).permutation(GRID)])
-    log_mstar = hod.log_mstar_of_centrals(values, log_mass)[0]
+    log_mstar = values[1] + invert(log_mass - values[0], *values[2:5], -np.inf, np.inf)
     np.testing.assert_allclose(halo_mass_of(values, log_mstar), log_mass, rtol=0, atol=1e-6)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mpihod.errors import InputError
 from mpihod.survey.table_formats import source, text
-from mpihod.survey.tables import column_names, read_columns, read_matrix, read_numbers
+from mpihod.survey.tables import open_table, read_columns, read_matrix, read_numbers
 
 
 def assert_same_columns(path, expected):
@@ -34,7 +34,7 @@ def assert_same_columns(path, expected):
 def test_real_files_agree_with_astropy_when_told_their_format(name, options, shared_data):
     path = shared_data / "formats" / name
     expected = Table.read(path, **options)
-    assert column_names(path) == expected.colnames
+    assert list(open_table(path).names) == expected.colnames
     assert_same_columns(path, expected)
 
 

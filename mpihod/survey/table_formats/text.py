@@ -39,7 +39,7 @@ def text_sources(path: Path, expected: Collection[str]) -> list[Source]:
         )
     if any(_CDS_DESCRIPTION.match(line) for line in head):
         return [_cds_source(path, None)]
-    if readme := _readme_of(path):
+    if readme := readme_of(path):
         return [_cds_source(path, readme)]
     if _is_ipac(head):
         with _open_text(path) as stream:
@@ -161,7 +161,7 @@ def _unzipped_name(path: Path) -> str:
     return path.name.removesuffix(".gz")
 
 
-def _readme_of(path: Path) -> Path | None:
+def readme_of(path: Path) -> Path | None:
     """The CDS ReadMe beside the file, if it describes this file."""
     for readme in (path.with_name("ReadMe"), path.with_name("ReadMe.txt")):
         if readme.is_file():
