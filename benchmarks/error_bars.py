@@ -1,106 +1,100 @@
 """Do the error bars hold the truth? Mocks of a VIDEO-like sample, each with its own HOD.
 
 Run as `python benchmarks/error_bars.py`, with or without mpiexec. Each truth is a draw from the default
-priors of zheng07, kept if the sample is like those in Table 1 of Hatfield et al. (2016) at 1 < z < 1.25:
-2,000 to 8,000 galaxies in the square degree, 3% to 25% of them satellites, a bias below 2, and α from 0.6 to
-1.5. Each mock is fitted with the default errors, and again with the galaxy bootstrap's diagonal ones and a
-shorter chain.
+priors of zheng07. Its mock is kept if it looks like the samples of Hatfield et al. (2016) at 1 < z < 1.25, in
+its number of galaxies and of close pairs. An exact posterior stays calibrated under a cut on the data, but
+not under one on the truth. Each mock is fitted with the default errors, and again with the galaxy
+bootstrap's diagonal ones and a shorter chain.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
-from mock_field import (
-    Z_BIN,
-    mean_w,
-    options,
-    over_mocks,
-    print_coverage,
-    print_table,
-    ratio_cells,
-    true_nz,
-    video_replica,
-)
+from mock_field import Z_BIN, options, over_mocks, print_coverage, video_replica
 
-from mpihod.arrays import FloatArray, random_stream
+from mpihod.arrays import random_stream
 from mpihod.fit.coverage import MockFit, coverages
 from mpihod.fit.likelihood import fit_prior
-from mpihod.model.derived import derived_quantities
+from mpihod.measure.field import share_of_pairs
+from mpihod.measure.pairs import pair_counts
 from mpihod.model.halo_model import HaloModel
 from mpihod.pipeline.calibrating import fit_measurements
 from mpihod.pipeline.replicas import Replica
+from mpihod.survey.sphere import chord, unit_vectors
+
+GALAXIES = (2000, 8000)
+CLOSE_DEG, CLOSE_W = (0.001, 0.004), (0.45, 1.3)  # the span of the paper's five HODs, with exact redshifts
+STEEPEST_IN_PAPER = 1.5
 
 
 @dataclass(frozen=True)
 class Outcome:
+    alpha: float
     jackknife: MockFit
     bootstrap: MockFit
-    theta_deg: FloatArray
-    w: FloatArray
-    w_model: FloatArray
-    density: float  # over the true one
 
 
-def draw_truths(replica: Replica, count: int, alpha: tuple[float, float]) -> list[dict[str, float]]:
-    hod, rng = replica.hod(None), random_stream(replica.job.seed, "truths")
-    model, prior = HaloModel(hod.haloes, "linear"), fit_prior(["mock"], [hod], 0.0, {"alpha": alpha})
-    volume, kept = hod.haloes.cosmology.shell_volume(*Z_BIN, 1.0), np.zeros((0, len(hod.names)))
-    while len(kept) < count:
-        values = rng.uniform(prior.lower, prior.upper, (20_000, len(hod.names)))
+def candidates(replica: Replica, rng: np.random.Generator) -> Iterator[dict[str, float]]:
+    """Draws from the prior, less those whose mocks have next to no chance of being kept."""
+    hod = replica.hod(None)
+    model, prior = HaloModel(hod.haloes, "linear"), fit_prior(["mock"], [hod], 0.0, {})
+    haloes = model.haloes_per_cell * hod.haloes.cosmology.shell_volume(*Z_BIN, 1.0)
+    while True:
+        values = rng.uniform(prior.lower, prior.upper, (2000, len(hod.names)))
         values = values[prior.contains(values)]
-        found = derived_quantities(model, hod.moments(values, model.log_mass))
-        galaxies, f_sat = found["n_g"] * volume, found["f_sat"]
-        like_video = (
-            (galaxies > 2000) & (galaxies < 8000) & (f_sat > 0.03) & (f_sat < 0.25) & (found["bias"] < 2)
+        centrals, satellites = (mean @ haloes for mean in hod.moments(values, model.log_mass)[:2])
+        galaxies = centrals + satellites
+        hopeful = (
+            (galaxies > GALAXIES[0] / 1.5) & (galaxies < 1.5 * GALAXIES[1]) & (satellites > galaxies / 100)
         )
-        kept = np.vstack([kept, values[like_video]])
-    return [dict(zip(hod.names, row.tolist(), strict=True)) for row in kept[:count]]
+        yield from (dict(zip(hod.names, row, strict=True)) for row in values[hopeful].tolist())
 
 
-def study(replica: Replica, values: dict[str, float], name: str) -> Outcome:
+def looks_like_video(replica: Replica, values: dict[str, float], name: str) -> bool:
+    catalogue = replica.draw([values], name).fields[0].sampled.catalogue
+    (pairs,) = pair_counts(
+        unit_vectors(catalogue.ra_deg, catalogue.dec_deg).T, None, chord(np.array(CLOSE_DEG))
+    )
+    w = pairs / (len(catalogue) ** 2 / 2 * share_of_pairs(*CLOSE_DEG, 1.0)) - 1
+    return GALAXIES[0] < len(catalogue) < GALAXIES[1] and CLOSE_W[0] < w < CLOSE_W[1]
+
+
+def study(replica: Replica, number: int) -> Outcome:
+    names = (f"coverage {number}, attempt {attempt}" for attempt in count())
+    attempts = zip(
+        candidates(replica, random_stream(replica.job.seed, "truths", number)), names, strict=False
+    )
+    values, name = next(attempt for attempt in attempts if looks_like_video(replica, *attempt))
     bootstrapped = replica.with_keys("model", likelihood="gaussian").with_keys(
         "clustering", errors="galaxy_bootstrap"
     )
     counts, truths = bootstrapped.count([values], name), replica.truths([values])
-    (measured,) = replica.measure(counts)
     short = bootstrapped.with_keys("sampler", min_ess=100, max_r_hat=1.2)
     return Outcome(
-        fit_measurements(replica, [measured], truths, name),
-        fit_measurements(short, short.measure(counts), truths, name),
-        measured.theta_deg,
-        measured.w,
-        mean_w(replica, replace(measured, nz=true_nz(replica), z=replica.z), values),
-        (measured.n_g or 0) / truths[0]["n_g"],
+        values["alpha"],
+        *(fit_measurements(one, one.measure(counts), truths, name) for one in (replica, short)),
     )
 
 
 def main() -> None:
-    given = options(__doc__, mocks=400, alpha_min=0.6, alpha_max=1.5)
+    given = options(__doc__, mocks=420)
     replica = video_replica(given.seed)
-    truths = draw_truths(replica, given.mocks, (given.alpha_min, given.alpha_max))
-    outcomes = over_mocks(lambda n: study(replica, truths[n], f"coverage {n}"), given.mocks, given.keep)
-    spans = [
-        [name, *(f"{x:.2f}" for x in np.percentile([one[name] for one in truths], [0, 16, 50, 84, 100]))]
-        for name in truths[0]
-    ]
-    print_table("The truths", [["Parameter", "Least", "16%", "Median", "84%", "Most"], *spans])
+    outcomes = over_mocks(lambda number: study(replica, number), given.mocks, given.keep)
     for title, fits in {
         "Default errors": [one.jackknife for one in outcomes],
+        f"Default errors, true α below {STEEPEST_IN_PAPER}": [
+            one.jackknife for one in outcomes if one.alpha < STEEPEST_IN_PAPER
+        ],
+        f"Default errors, true α above {STEEPEST_IN_PAPER}": [
+            one.jackknife for one in outcomes if one.alpha >= STEEPEST_IN_PAPER
+        ],
         "Galaxy bootstrap, diagonal": [one.bootstrap for one in outcomes],
     }.items():
         print_coverage(
             f"{title}: {sum(fit.converged for fit in fits)} of {len(fits)} converged", coverages(fits)
         )
-    ratios = [one.w / one.w_model for one in outcomes]
-    print_table(
-        "The mocks' w over the model's",
-        [
-            ["θ (deg)", *(f"{theta:.2g}" for theta in outcomes[0].theta_deg)],
-            ["Mean", *ratio_cells(ratios)],
-            ["Weighted by pairs, as fields are", *ratio_cells(ratios, [one.density**2 for one in outcomes])],
-            ["Median", *(f"{ratio:.3f}" for ratio in np.median(ratios, axis=0))],
-        ],
-    )
 
 
 if __name__ == "__main__":
