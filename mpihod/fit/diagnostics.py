@@ -56,16 +56,22 @@ def prior_flags(draws: FloatArray, prior: Prior, rng: np.random.Generator) -> di
     loose = [name for name, width in zip(prior.free, widths, strict=True) if width > _UNCONSTRAINED_WIDTH]
     distance = prior.limits - draws @ prior.faces
     at_edge = np.mean(distance < _EDGE * np.quantile(distance, 0.99, axis=0), axis=0) / _EDGE
-    pressed = [
-        bound
-        for bound, density in zip(prior.face_names, at_edge, strict=True)
-        if density > _EDGE_DENSITY and not any(bound.startswith(f"{name} ") for name in loose)
-    ]
+    pressed, free = [], len(prior.free)
+    for face in np.flatnonzero(at_edge > _EDGE_DENSITY):
+        side, column = divmod(face, free)
+        if side >= 2:
+            pressed.append(f"The posterior reaches the prior's rule that {prior.face_names[face]}.")
+        elif (name := prior.free[column]) not in loose:
+            end, sign, quantile = (("lower", "<", 0.95), ("upper", ">", 0.05))[side]
+            pressed.append(
+                f"{name} reaches the {end} end of its prior, so read it as a limit: "
+                f"{name} {sign} {np.quantile(draws[:, column], quantile):.4g} (95%)."
+            )
     flags = {}
     if loose:
         flags["unconstrained"] = (
             f"The data leave {', '.join(loose)} unconstrained: the posterior is about the prior."
         )
     if pressed:
-        flags["presses on prior"] = f"The posterior presses on {', '.join(pressed)}: read these as limits."
+        flags["presses on prior"] = " ".join(pressed)
     return flags

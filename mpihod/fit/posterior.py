@@ -45,9 +45,7 @@ class OccupationDraws:
     log_mass: FloatArray
     centrals: FloatArray
     satellites: FloatArray
-    log_mass_constrained: (
-        FloatArray  # the hosts of the central 90% of the galaxies, or satellites, lie between
-    )
+    log_mass_constrained: FloatArray  # around the hosts of the central 90% of galaxies, or satellites
 
 
 @dataclass(frozen=True)
@@ -140,7 +138,7 @@ def _sample_posterior(part: Part, values: FloatArray) -> SamplePosterior:
     w_lo, _, w_hi = np.percentile(seen[1:], PERCENTILES, axis=0)
     one_halo, two_halo = (term[0, windowed:] * dilution[0] for term in (terms.one_halo, terms.two_halo))
 
-    galaxies_and_satellites = np.array([moments.centrals[0] + moments.satellites[0], moments.satellites[0]])
+    galaxies_and_satellites = np.mean([moments.centrals + moments.satellites, moments.satellites], axis=1)
     hosts = np.cumsum(galaxies_and_satellites * model.haloes_per_cell, axis=1)
     lightest = np.interp(0.05 * hosts[0, -1], hosts[0], model.log_mass)
     heaviest = max(np.interp(0.95 * row[-1], row, model.log_mass) for row in hosts if row[-1] > 0)

@@ -1,5 +1,6 @@
 """Read a job file, and say in one line what is wrong with it."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,14 +16,25 @@ Keys = TypeVar("Keys", bound=BaseModel)
 
 def read_job(path: Path) -> Job:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give the path of a job file.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save the job file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
-    return validated(Job, table, where=str(path), folder=path.absolute().parent)
+        shown = [
+            ascii(text.split("\n")[int(line) - 1][:120]) for line in re.findall(r"at line (\d+)", str(error))
+        ]
+        raise InputError(" ".join([f"{path} is not valid TOML: {error}.", *shown])) from None
+    try:
+        return validated(Job, table, where=str(path), folder=path.absolute().parent)
+    except InputError as error:
+        marks = [
+            str(number) for number, line in enumerate(text.split("\n"), 1) if line.startswith("# DECIDE")
+        ]
+        if marks and re.search("is missing|must state|no footprint", str(error)):
+            raise InputError(f"{error} Settle each line marked DECIDE: {', '.join(marks)}.") from None
+        raise
 
 
 def validated(
@@ -49,6 +61,8 @@ def _describe(faults: list[Any], table: Mapping[str, Any]) -> str:
         message = (
             f"{given!r} is unknown. {nearest_name(given, fault['ctx']['expected'].split(chr(39))[1::2])}"
         )
+    elif fault["type"] == "string_too_short":
+        message = "must not be empty."
     elif fault["type"] == "tuple_type":
         message = "should be a list in [ ], or a table whose heading has double brackets."
     elif fault["type"] != "value_error":

@@ -52,6 +52,12 @@ def render_page(results: Results, pieces: Sequence[Piece], folder: Path) -> str:
     for sample in results.samples:
         for label, meaning in results.flags_of(sample).items():
             flags[label][meaning].append(sample)
+    settings = json.loads(results.job)
+    for fit in results.fits[:1]:  # with the HOD's own defaults, which the job does not hold
+        ranges = zip(
+            fit.free, np.transpose([fit.prior_lower, fit.prior_upper]).round(4).tolist(), strict=True
+        )
+        settings["priors"] |= {name.partition("[")[0]: ends for name, ends in ranges}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mpihod.report"),
         autoescape=True,
@@ -64,7 +70,7 @@ def render_page(results: Results, pieces: Sequence[Piece], folder: Path) -> str:
         summary=shown_table(summary_table(results), most=len(results.samples)),
         flags=flags,
         sections={title: by_section[title] for title in (*_FIRST, *others, *_LAST) if title in by_section},
-        settings={name: list(_flattened(value)) for name, value in json.loads(results.job).items()},
+        settings={name: list(_flattened(value)) for name, value in settings.items()},
     )
 
 
@@ -86,6 +92,7 @@ def shown_table(table: Table, most: int = _MOST_ROWS) -> ShownTable:
     names, shown = table.colnames, table[: most if len(table) <= most else 0]
     with_errors = [name for name in names if f"{name}_lo" in names and f"{name}_hi" in names]
     heads = [name for name in names if not (name.endswith(("_lo", "_hi")) and name[:-3] in with_errors)]
+    heads = [name for name in heads if table[name].dtype.kind != "f" or not np.isnan(table[name]).all()]
 
     def cell(row: Any, name: str) -> Cell:
         value = row[name]

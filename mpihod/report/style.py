@@ -6,6 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.markers import TICKRIGHT, TICKUP
 from matplotlib.ticker import FuncFormatter, Locator, NullLocator
 
 PNG_DPI, RASTER_DPI = 130, 200
@@ -36,6 +38,7 @@ STYLE: dict[str, Any] = {
 }
 
 THETA_LABEL, W_LABEL = r"$\theta$ [deg]", r"$w(\theta)$"
+_MINOR_TICKS = np.outer(10.0 ** np.arange(-7, 8), np.arange(1, 10)).ravel()
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -129,3 +132,12 @@ def log_axes(axes: Axes, which: Literal["x", "y", "xy"] = "xy") -> None:
         axis.set_major_locator(_FewLogTicks())
         axis.set_major_formatter(FuncFormatter(tick_text))
         axis.set_minor_locator(NullLocator())
+        # As markers of one line: matplotlib's own minor ticks would double the time of a grid of panels.
+        x, y = (_MINOR_TICKS, 0 * _MINOR_TICKS)[:: 1 if name == "x" else -1]
+        place = axes.get_xaxis_transform() if name == "x" else axes.get_yaxis_transform()
+        look: dict[str, Any] = {
+            "marker": TICKUP if name == "x" else TICKRIGHT,
+            "markersize": 2,
+            "markeredgewidth": 0.5,
+        }
+        axes.add_artist(Line2D(x, y, transform=place, color=BLACK, linestyle="", label="_ticks", **look))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mpihod.report.findings import DERIVED
+from mpihod.report.numbers import rounded
 from mpihod.report.results import Results
 
 
@@ -25,7 +26,7 @@ def closing_words(results: Results, folder: Path, *, with_report: bool, with_mis
 
 def _with_errors(interval: tuple[float, float, float]) -> str:
     lo, median, hi = interval
-    return f"{median:.4g} +{hi - median:.2g} -{median - lo:.2g}"
+    return "{} +{} -{}".format(*rounded(lo, median, hi)) if lo < hi else f"{median:g}, fixed"
 
 
 def _one_sample(results: Results) -> str:

@@ -91,9 +91,12 @@ def starter_job(catalogue: Path, job_folder: Path) -> str:
     """The text of a commented job that is to be saved in `job_folder`."""
     source = open_table(catalogue, ["ra", "dec"])
     columns = _credible_columns(source, list(source.names))
+    path = os.path.relpath(catalogue.resolve(), job_folder.resolve())
+    if catalogue.is_absolute() and path.startswith(os.pardir):  # so that the job can be moved
+        path = str(catalogue)
     field = [
         f"name = {_quoted(re.sub(r'[^A-Za-z0-9_-]+', '_', catalogue.name.split('.')[0])[:40] or 'field')}",
-        f"catalogue = {_quoted(os.path.relpath(catalogue.resolve(), job_folder.resolve()))}",
+        f"catalogue = {_quoted(path)}",
     ]
     if not {"ra", "dec", "z"} <= columns.keys():
         names = ", ".join(map(_quoted, source.names[:60])) if source.has_header else "numbered from 1"

@@ -144,7 +144,7 @@ def read_numbers(path: Path, names: Sequence[str], *, optional: Sequence[str] = 
         if absent := [name for name in names if name not in columns]:
             raise InputError(
                 f"{path} has no column {absent[0]!r}: its header names {', '.join(source.names[:20])}. "
-                f"Rename the columns, so that {', '.join(names)} are among them."
+                f"Add or rename columns, so that {', '.join(names)} are among them."
             )
     elif len(names) <= len(source.names) <= len(every):
         columns = {name: place + 1 for place, name in enumerate(every[: len(source.names)])}
@@ -183,6 +183,8 @@ def _degrees_per_unit(path: Path, column: TableColumn, name: str) -> float:
 def _finite(path: Path, column: TableColumn) -> FloatArray:
     values = as_floats(path, column)
     bad = np.flatnonzero(~np.isfinite(values) | np.isin(values, (-99, -999, -9999)))
+    if bad.size == len(values) > 1:
+        raise InputError(f"{path}: column {column.name!r} has no values. Fill it in, or remove it.")
     if bad.size:
         raise cell_fault(path, column, bad[0], "the value is missing or not finite. Mend or delete that row.")
     return values

@@ -143,3 +143,13 @@ def test_quick_commands_leave_slow_libraries_alone(folder, arguments, unwanted):
     ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
     assert "mpihod.cli" in imported and not imported & unwanted
+
+
+def test_a_fresh_job_names_every_open_decision_and_a_stray_character(folder, tmp_path, capsys):
+    job = tmp_path / "first.toml"
+    assert main(["init", str(folder / "galaxies.csv"), "--out", str(job)]) == 0
+    marks = [str(number) for number, line in enumerate(job.read_text().splitlines(), 1) if "# DECIDE" in line]
+    assert main(["check", str(job)]) == 2
+    assert len(marks) >= 2 and f"marked DECIDE: {', '.join(marks)}." in capsys.readouterr().err
+    job.write_text('units =\u00a0"Msun,Mpc"')
+    assert main(["check", str(job)]) == 2 and r"=\xa0" in capsys.readouterr().err

@@ -110,7 +110,8 @@ def test_flags_name_the_bound_and_the_loose_parameter():
         [rng.normal(0.5, 0.05, 3000), 1 - np.abs(rng.normal(0, 0.1, 3000)), rng.random(3000)]
     )
     flags = prior_flags(draws, prior, rng)
-    assert "presses on pressed < 1:" in flags["presses on prior"]
+    assert flags["presses on prior"].startswith("pressed reaches the upper end")
+    assert float(flags["presses on prior"].split()[-2]) == pytest.approx(1 - 1.96 * 0.1, abs=0.01)
     assert "leave loose unconstrained" in flags["unconstrained"]
     assert (list(chi2_flags(30, 6)), list(chi2_flags(9, 6)), list(chi2_flags(0, 0))) == (
         ["bad chi2"],

@@ -64,7 +64,7 @@ def test_the_mean_stellar_mass_inverts_the_relation_in_any_order(haloes_in, frac
 def test_the_peak_is_the_largest_ratio(haloes, fractions):
     hod = Leauthaud11(haloes, 10.0)
     values = from_prior(hod, fractions)
-    log_mstar = np.arange(4, 17, 2e-4)
+    log_mstar = np.arange(4, 19, 2e-4)  # the shallowest relations peak near 18
     log_mass = halo_mass_of(values, log_mstar)
     log_ratio = log_mstar - log_mass + (np.log10(H) if "/h" in haloes.cosmology.units else 0)
     peak = hod.extra_quantities(values)

@@ -59,8 +59,8 @@ def pieces(findings: Findings) -> Iterator[Piece]:
     caption = "w(θ) as measured, with no correction for the integral constraint."
     if findings.posteriors:
         caption += (
-            " The best fit and its 16–84% band include that constraint; the one- and two-halo terms do not."
-            " Δ/σ is the data less the best fit, averaged as the data are, over the error."
+            " The best fit and its 16–84% band include that constraint, C; the one- and two-halo terms"
+            " do not. Δ/σ is the data less the best fit, averaged as the data are, over the error."
         )
     elif findings.results.simple_fits:
         caption += " The fit is the linear bias where there is one, and else the power law."
@@ -175,8 +175,8 @@ def _fit_legend(
         entries.append(key("not fitted", color=BLACK, marker="o", markerfacecolor="white"))
     if any(one.curve for one in measurements):
         entries.append((Patch(color=GREY, **_BAND), "kernel, 16–84%"))
-    entries += [key("best fit", color=BLUE)] * bool(models)
     with_haloes = any(isinstance(model, SamplePosterior) for model in models)
+    entries += [key("best fit, less C" if with_haloes else "best fit", color=BLUE)] * bool(models)
     return entries + [key("one halo", **_ONE_HALO), key("two haloes", **_TWO_HALO)] * with_haloes
 
 

@@ -22,7 +22,7 @@ from mpihod.report.pieces import POSTERIORS, Piece, figure_piece
 from mpihod.report.style import BLACK, BLUE, RED, tick_texts
 
 _SIDE, _GAP, _LEFT, _BOTTOM, _TOP, _TICK = 1.1, 0.07, 0.72, 0.5, 0.3, 0.04
-_CELLS, _BARS, _SMOOTHING_CELLS = 48, 24, 1.9
+_CELLS, _BARS, _SMOOTHING_CELLS = 48, 24, 2.8
 _FILLS = {0.95: "#C2DDED", 0.68: "#5CA5CE"}  # by the probability within
 
 
