@@ -1,17 +1,19 @@
 """The speed-up of two ranks over one: on a whole job, and on one fit with a slow model through the pool.
 
 Run as `python benchmarks/parallel.py` on two idle cores. Times are by the clock, for the whole command from
-an empty folder, with one thread a rank. Mocks are drawn, and compiled code is cached, beforehand.
+an empty folder, with one thread a rank, as the median of runs that take turns. Mocks are drawn, and compiled
+code is cached, beforehand.
 """
 
 import argparse
-import filecmp
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from timing import JOBS, run_command
+import numpy as np
+from timing import JOBS, Usage, run_command
 
 from mpihod.job.reading import read_job
 
@@ -24,11 +26,11 @@ samples = [{{ z = [0.5, 0.75], log_mstar_min = [10.2] }}]
 mock = {{ hod = "leauthaud11", z = [0.5, 0.75], log_mstar_min = 10.0 }}
 model = {{ hod = "zu_mandelbaum15", two_halo = "linear" }}
 priors = {{ smhm_m1 = [5e11, 1e13], bsat = [2, 30], alphasat = [0.6, 1.5] }}
-sampler = {{ ensembles = 1, pool = true, max_steps = {steps}, min_ess = 1e9 }}
+sampler = {{ ensembles = 1, pool = true, walkers = {walkers}, max_steps = {steps}, min_ess = 1e9 }}
 """
 
 
-def compare(title: str, command: str, job: Path, scratch: Path, *, warm_up: bool) -> bool:
+def compare(title: str, command: str, job: Path, scratch: Path, repeats: int, *, warm_up: bool) -> bool:
     """Print the speed-up, and return whether the two runs agree."""
     start = scratch / "start"
     start.mkdir(parents=True)
@@ -36,12 +38,15 @@ def compare(title: str, command: str, job: Path, scratch: Path, *, warm_up: bool
         run_command("mock", job, start)
     if warm_up:
         run_command(command, job, shutil.copytree(start, scratch / "warm-up"), 2)
-    one, two = (run_command(command, job, shutil.copytree(start, scratch / str(n)), n) for n in (1, 2))
-    same = filecmp.cmp(scratch / "1" / "summary.ecsv", scratch / "2" / "summary.ecsv", shallow=False)
+    folders = [[shutil.copytree(start, scratch / f"{n}-{turn}") for n in (1, 2)] for turn in range(repeats)]
+    turns = [[run_command(command, job, folder, n) for n, folder in enumerate(pair, 1)] for pair in folders]
+    one, two = (Usage(*median) for median in np.median(turns, axis=0))
+    each = ", ".join(f"{serial.wall_s / shared.wall_s:.2f}" for serial, shared in turns)
+    same = len({(folder / "summary.ecsv").read_bytes() for pair in folders for folder in pair}) == 1
     print(
         f"{title}: {one.wall_s:.1f} s on one rank, {two.wall_s:.1f} s on two, a speed-up of "
-        f"{one.wall_s / two.wall_s:.2f}, in {one.peak_gb:.2f} and {two.peak_gb:.2f} GB a rank. "
-        f"The summaries {'are identical' if same else 'DIFFER'}.",
+        f"{one.wall_s / two.wall_s:.2f} (turn by turn {each}), in {one.peak_gb:.2f} and {two.peak_gb:.2f} GB "
+        f"a rank. The summaries {'are identical' if same else 'DIFFER'}.",
         flush=True,
     )
     return same
@@ -50,18 +55,20 @@ def compare(title: str, command: str, job: Path, scratch: Path, *, warm_up: bool
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--job", type=Path, default=JOBS / "video.toml")
-    parser.add_argument("--steps", type=int, default=2000, help="the length of the slow fit's chain")
+    parser.add_argument("--steps", type=int, default=400, help="the length of the slow fit's chain")
+    parser.add_argument("--walkers", type=int, default=128, help="of the slow fit")
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", choices=("job", "pool"))
     parser.add_argument("--no-warm-up", action="store_true", help="the compiled code is cached already")
     options, agreed = parser.parse_args(), True
     with tempfile.TemporaryDirectory() as name:
-        scratch, warm_up = Path(name), not options.no_warm_up
+        scratch, timed = Path(name), partial(compare, repeats=options.repeats, warm_up=not options.no_warm_up)
         if options.only != "pool":
-            agreed &= compare(options.job.name, "run", options.job, scratch / "job", warm_up=warm_up)
+            agreed &= timed(options.job.name, "run", options.job, scratch / "job")
         if options.only != "job":
-            (scratch / "slow.toml").write_text(SLOW_FIT.format(steps=options.steps))
+            (scratch / "slow.toml").write_text(SLOW_FIT.format(steps=options.steps, walkers=options.walkers))
             title = "One zu_mandelbaum15 fit through the pool"
-            agreed &= compare(title, "fit", scratch / "slow.toml", scratch / "pool", warm_up=warm_up)
+            agreed &= timed(title, "fit", scratch / "slow.toml", scratch / "pool")
     return not agreed
 
 

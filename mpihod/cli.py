@@ -1,6 +1,8 @@
 """The command line. It imports the science only once a command needs it, so that `--help` is quick."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -68,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    atexit.register(gc.freeze)  # or Python spends half a second on its garbage as it exits
     world = World()
     with deferred_signals():
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from mpihod.arrays import FloatArray, random_stream
 from mpihod.fit.diagnostics import chi2_flags, prior_flags
 from mpihod.fit.likelihood import CONTAMINATION, Likelihood, Part
 from mpihod.fit.optimise import polish
-from mpihod.fit.sampler import Chain
+from mpihod.fit.sampler import Chain, Crew
+from mpihod.hod.base import Moments
 from mpihod.measure.window import constrained
 from mpihod.model.derived import derived_quantities
 
@@ -88,7 +90,7 @@ class HodFit:
     flags: Mapping[str, str]
 
 
-def summarise(likelihood: Likelihood, chain: Chain) -> HodFit:
+def summarise(likelihood: Likelihood, chain: Chain, crew: Crew | None = None) -> HodFit:
     prior, rng = likelihood.prior, random_stream(0, "draws")
     positions = chain.positions.reshape(-1, len(prior.free))
     best = polish(likelihood, np.array([chain.optimum, positions[np.argmax(chain.log_posterior)]]))
@@ -102,7 +104,10 @@ def summarise(likelihood: Likelihood, chain: Chain) -> HodFit:
         )
     values = prior.expand(np.vstack([best, draws]))
     return HodFit(
-        samples=tuple(_sample_posterior(part, values) for part in likelihood.parts),
+        samples=tuple(
+            _sample_posterior(part, values, _moments_of_draws(likelihood, number, values, crew))
+            for number, part in enumerate(likelihood.parts)
+        ),
         free=prior.free,
         prior_lower=prior.lower,
         prior_upper=prior.upper,
@@ -118,10 +123,22 @@ def summarise(likelihood: Likelihood, chain: Chain) -> HodFit:
     )
 
 
-def _sample_posterior(part: Part, values: FloatArray) -> SamplePosterior:
+def _moments_of_draws(likelihood: Likelihood, part: int, values: FloatArray, crew: Crew | None) -> Moments:
+    """A model that takes one row at a time is slow enough to share out."""
+    if crew is None or likelihood.parts[part].hod.is_batched:
+        return _moments_of(part, likelihood, values)
+    shares = crew.map(partial(_moments_of, part), np.array_split(values, min(crew.size, len(values))))
+    return Moments(*np.concatenate(shares, axis=1))
+
+
+def _moments_of(part: int, likelihood: Likelihood, values: FloatArray) -> Moments:
+    return likelihood.parts[part].moments(values)
+
+
+def _sample_posterior(part: Part, values: FloatArray, moments: Moments) -> SamplePosterior:
     """The first row of `values` is the best fit, and the others are draws."""
     hod, model, measurement = part.hod, part.model, part.target.measurement
-    own, moments = values[:, part.columns], part.moments(values)
+    own = values[:, part.columns]
     quantities = dict(zip(hod.names, own.T, strict=True))
     if part.contamination_column is not None:
         quantities[CONTAMINATION] = values[:, part.contamination_column]

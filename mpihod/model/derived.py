@@ -1,10 +1,13 @@
 """Quantities that follow from an HOD."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from mpihod.arrays import FloatArray
 from mpihod.hod.base import Moments
 from mpihod.model.halo_model import HaloModel
+from mpihod.model.tables import Tables
 
 _R0_SEARCH_MPC = np.geomspace(0.05, 130, 160)
 
@@ -13,14 +16,20 @@ def derived_quantities(model: HaloModel, moments: Moments) -> dict[str, FloatArr
     """n_g, bias, f_sat, log_m_eff and r0 for each parameter set (Geach et al. 2012, eq. 12–15)."""
     galaxies = (moments.centrals + moments.satellites) * model.haloes_per_cell
     n_g = galaxies.sum(axis=1)
-    r = _R0_SEARCH_MPC * model.haloes.cosmology.h_factor
+    r, tables = _r0_search(model)
     return {
         "n_g": n_g,
         "bias": galaxies @ model.bias / n_g,
         "f_sat": moments.satellites @ model.haloes_per_cell / n_g,
         "log_m_eff": np.log10(galaxies @ 10**model.log_mass / n_g),
-        "r0": correlation_length(r, model.spatial_tables(r, exclusion_stride=4)(moments).total),
+        "r0": correlation_length(r, tables(moments).total),
     }
+
+
+@lru_cache(maxsize=1)  # a mock's thresholds share their model
+def _r0_search(model: HaloModel) -> tuple[FloatArray, Tables]:
+    r = _R0_SEARCH_MPC * model.haloes.cosmology.h_factor
+    return r, model.spatial_tables(r, exclusion_stride=4)
 
 
 def correlation_length(r: FloatArray, xi: FloatArray) -> FloatArray:

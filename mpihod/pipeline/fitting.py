@@ -135,7 +135,7 @@ def _fit_hod(job: Job, store: Store, fit: FitTask, likelihood: Likelihood, crew:
         if now - logged > _LOG_EVERY_S:
             log.info("%s: step %d, ESS %.0f, R-hat %.3f", task.name, chain.steps, chain.ess, chain.r_hat)
             logged = now
-    result = summarise(likelihood, chain)
+    result = summarise(likelihood, chain, crew)
     log.info(
         "%s: %s in %.1f s, ESS %.0f, R-hat %.3f, χ² %.1f for %d degrees of freedom",
         task.name, "converged" if result.converged else "did not converge", time.monotonic() - started,

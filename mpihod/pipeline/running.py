@@ -140,6 +140,7 @@ def has_report(store: Store, task: Task) -> bool:
 
 def _report(plan: Plan, store: Store, world: World, results: Results) -> None:
     from mpihod.report.document import report_pieces, write_page
+    from mpihod.report.page import Preview, write_and_preview
 
     task = report_task(plan, dict(results.missing))
     if world.from_root(partial(has_report, store, task)):
@@ -147,16 +148,16 @@ def _report(plan: Plan, store: Store, world: World, results: Results) -> None:
     world.from_root(partial(store.write_note, "report", ""))
     pieces = report_pieces(plan.job, results)
 
-    def make(number: int) -> None:
+    def make(number: int) -> Preview:
         with store.running(Task("draw", pieces[number].name, task.key)):
-            pieces[number].write(store.folder)
+            return write_and_preview(pieces[number], store.folder)
 
     def finish() -> None:
         with store.running(task):
-            write_page(plan.job, results, pieces, store.folder)
+            write_page(plan.job, results, pieces, previews, store.folder)
             store.write_note("report", task.key)
 
-    with_progress(world, "Drawing figures", make, range(len(pieces)))
+    previews = with_progress(world, "Drawing figures", make, range(len(pieces)))
     world.from_root(finish)
 
 

@@ -7,7 +7,7 @@ from mpihod.job.schema import Job
 from mpihod.report import exports, narrow_band, tables
 from mpihod.report.figures import checks, clustering, corner, occupation, survey, trends
 from mpihod.report.findings import Findings
-from mpihod.report.page import render_page
+from mpihod.report.page import Preview, render_page
 from mpihod.report.pieces import Piece
 from mpihod.report.results import Results
 from mpihod.storage import write_whole
@@ -24,8 +24,9 @@ def report_pieces(job: Job, results: Results) -> list[Piece]:
     return sorted(pieces, key=lambda piece: not piece.slow)
 
 
-def write_page(job: Job, results: Results, pieces: list[Piece], folder: Path) -> None:
-    """Gather the pieces, which must have been written, into `report.html`."""
+def write_page(
+    job: Job, results: Results, pieces: list[Piece], previews: list[Preview], folder: Path
+) -> None:
     if job.report.exports and not exports.has_sacc():
         log.info("No SACC files were written, because the package sacc is not installed.")
-    write_whole(folder / "report.html", render_page(results, pieces, folder))
+    write_whole(folder / "report.html", render_page(results, pieces, previews))

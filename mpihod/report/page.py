@@ -42,11 +42,21 @@ class ShownTable:
     rows_left_out: int
 
 
-def render_page(results: Results, pieces: Sequence[Piece], folder: Path) -> str:
+@dataclass(frozen=True)
+class Preview:
+    """What the page shows of a piece. With neither an image nor a table, that is a link."""
+
+    image: str = ""  # a PNG in base 64
+    width_px: int = 0
+    table: ShownTable | None = None
+
+
+def render_page(results: Results, pieces: Sequence[Piece], previews: Sequence[Preview]) -> str:
     by_section: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for piece in pieces:
+    for piece, preview in zip(pieces, previews, strict=True):
         shown = by_section[piece.section]
-        shown.append(_shown(piece, folder, inline=len(shown) < _MOST_IMAGES_IN_SECTION))
+        is_one_too_many = preview.image and len(shown) >= _MOST_IMAGES_IN_SECTION
+        shown.append({"piece": piece} | vars(Preview() if is_one_too_many else preview))
     others = [title for title in by_section if title not in _FIRST + _LAST]
     flags: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for sample in results.samples:
@@ -74,17 +84,18 @@ def render_page(results: Results, pieces: Sequence[Piece], folder: Path) -> str:
     )
 
 
-def _shown(piece: Piece, folder: Path, *, inline: bool) -> dict[str, Any]:
-    path, shown = folder / piece.files[0], {"piece": piece, "image": None, "table": None}
+def write_and_preview(piece: Piece, folder: Path) -> Preview:
+    piece.write(folder)
+    path = folder / piece.files[0]
     if piece.kind == "table":
-        return shown | {"table": shown_table(Table.read(path, format="ascii.ecsv"))}
-    if piece.kind == "figure" and inline:
+        return Preview(table=shown_table(Table.read(path, format="ascii.ecsv")))
+    if piece.kind == "figure":
         with Image.open(path) as image:
-            width = round(image.width * _PIXELS_PER_INCH / PNG_DPI)
+            width_px = round(image.width * _PIXELS_PER_INCH / PNG_DPI)
             # A palette takes the page to a third of its size.
             image.convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(png := io.BytesIO(), "PNG")
-        return shown | {"image": base64.b64encode(png.getvalue()).decode(), "width": width}
-    return shown
+        return Preview(base64.b64encode(png.getvalue()).decode(), width_px)
+    return Preview()
 
 
 def shown_table(table: Table, most: int = _MOST_ROWS) -> ShownTable:

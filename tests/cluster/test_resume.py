@@ -23,7 +23,7 @@ from mpihod.report.results import open_results
 
 @pytest.fixture(autouse=True)
 def plain_report(monkeypatch):
-    def write_page(job, results, pieces, folder):
+    def write_page(job, results, pieces, previews, folder):
         (folder / "report.html").write_text(" ".join(results.missing))
 
     monkeypatch.setattr(document, "report_pieces", lambda job, results: [])

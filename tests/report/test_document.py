@@ -14,6 +14,7 @@ from mpihod.job.reading import read_job
 from mpihod.report.document import report_pieces, write_page
 from mpihod.report.findings import Findings
 from mpihod.report.numbers import rounded
+from mpihod.report.page import write_and_preview
 from mpihod.report.tables import systematics_rows, truth_rows
 
 
@@ -49,9 +50,7 @@ def test_an_unfinished_run_says_what_is_missing(thresholds, tmp_path):
     for measurements in ({}, {first: results.measurements[first]}):
         partial = replace(results, measurements=measurements, fits=(), fields=(), missing=missing)
         pieces = report_pieces(job, partial)
-        for piece in pieces:
-            piece.write(tmp_path)
-        write_page(job, partial, pieces, tmp_path)
+        write_page(job, partial, pieces, [write_and_preview(piece, tmp_path) for piece in pieces], tmp_path)
         page = (tmp_path / "report.html").read_text()
         assert "unfinished" in page and "failed: &lt;no&gt; disk" in page
         assert (tmp_path / "figures" / "wtheta.png").exists() == bool(measurements)

@@ -6,6 +6,7 @@ import pytest
 from mpihod.naming import file_stem
 from mpihod.report import exports
 from mpihod.report.document import report_pieces, write_page
+from mpihod.report.page import Preview
 
 
 def test_sacc_reads_back_the_measurement(thresholds):
@@ -57,6 +58,6 @@ def test_without_sacc_there_are_chains_and_one_line_in_the_log(published, monkey
     job, results = published.findings.job, published.findings.results
     with caplog.at_level(logging.INFO, "mpihod"):
         pieces = report_pieces(job, results)
-        write_page(job, results, pieces, published.folder)
+        write_page(job, results, pieces, [Preview()] * len(pieces), published.folder)
     assert [piece.files[0].split("/")[1] for piece in pieces if piece.kind == "export"] == ["getdist"]
     assert sum("sacc is not installed" in message for message in caplog.messages) == 1
