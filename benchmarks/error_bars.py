@@ -90,6 +90,12 @@ def main() -> None:
         f"Default errors, true α above {STEEPEST_IN_PAPER}": [
             one.jackknife for one in outcomes if one.alpha >= STEEPEST_IN_PAPER
         ],
+        "Default errors, true M0 above a tenth of M_min": [
+            one.jackknife
+            for one in outcomes
+            for found in one.jackknife.samples
+            if found["log_m0"].truth > found["log_m_min"].truth - 1
+        ],
         "Galaxy bootstrap, diagonal": [one.bootstrap for one in outcomes],
     }.items():
         print_coverage(
