@@ -8,7 +8,7 @@ import numpy as np
 from mpihod.arrays import FloatArray, IntArray
 from mpihod.job.samples import ClusteringKeys
 from mpihod.measure.field import Field, Points, share_of_pairs
-from mpihod.measure.neighbours import counts_per_point, reweighted_pair_counts
+from mpihod.measure.neighbours import counts_per_point, resampled_pair_counts
 from mpihod.measure.pairs import pair_counts
 from mpihod.survey.samples import Members
 from mpihod.survey.sphere import chord
@@ -120,7 +120,7 @@ def count_chunk(field: Field, plan: CountPlan, chunk: Chunk) -> ChunkCounts:
     for slot, patch in enumerate(partners):
         near = _near(field.randoms, field.randoms.part(patch), xyz[:, own], edges[-1])
         random_weight = None if field.random_weight is None else field.random_weight[near]
-        counts = counts_per_point(xyz[:, own], field.randoms.xyz[:, near], random_weight, edges)
+        counts = counts_per_point(xyz[:, own], field.randoms.xyz.take(near, axis=1), random_weight, edges)
         dr[:, slot] = weights @ counts
         per_galaxy += counts
 
@@ -225,14 +225,14 @@ def _pairs(xyz: FloatArray, first: Members, second: Members | None, edges: Float
     other = second or first
     plain = bool(np.all(first.weight == 1) and np.all(other.weight == 1))
     weight, other_weight = (None, None) if plain else (first.weight, other.weight)
+    own_xyz = xyz.take(first.index, axis=1)
+    other_xyz = xyz.take(second.index, axis=1) if second else own_xyz
     if len(edges) > _MOST_BINS_FOR_CORRFUNC + 1:
-        both_ways = first.weight @ counts_per_point(
-            xyz[:, first.index], xyz[:, other.index], other_weight, edges
-        )
+        both_ways = first.weight @ counts_per_point(own_xyz, other_xyz, other_weight, edges)
         return both_ways if second else both_ways / 2
     if second is None:
-        return pair_counts(xyz[:, first.index], weight, edges)
-    return pair_counts(xyz[:, first.index], weight, edges, xyz[:, second.index], other_weight)
+        return pair_counts(own_xyz, weight, edges)
+    return pair_counts(own_xyz, weight, edges, other_xyz, other_weight)
 
 
 def _random_pairs(
@@ -252,13 +252,18 @@ def _random_pairs(
             index[np.argsort(lot, kind="stable")], np.cumsum(np.bincount(lot, minlength=subsets))[:-1]
         )
 
-    first = np.arange(own.start, own.stop)
+    def within(reach: float) -> IntArray:
+        if later is None:
+            return np.arange(own.start, own.stop)
+        return _near(field.randoms, own, field.randoms.xyz.take(later, axis=1), reach)
+
+    first = within(edges[-1])
     if subsets == 1:
         return count(first, later, edges)
     boundary = max(int(np.searchsorted(edges, _UNSPLIT_REACH * edges[-1], side="right")) - 1, 0)
     counts = np.zeros(len(edges) - 1)
     if boundary:
-        counts[:boundary] = count(first, later, edges[: boundary + 1])
+        counts[:boundary] = count(within(edges[boundary]), later, edges[: boundary + 1])
     seconds: list[IntArray] | list[None] = [None] * subsets if later is None else split(later)
     for some, others in zip(split(first), seconds, strict=True):
         counts[boundary:] += subsets * count(some, others, edges[boundary:])
@@ -278,6 +283,9 @@ def _bootstrap(
     first = _among(members, own)
     parts = [first, *(_among(members, index) for index in later)]
     index, weight = np.concatenate([p.index for p in parts]), np.concatenate([p.weight for p in parts])
-    drawn = field.multiplicity[index] * weight[:, None]
-    dd = reweighted_pair_counts(field.galaxies.xyz[:, index], drawn, len(first.index), edges)
-    return np.array([dd, drawn[: len(first.index)].T @ per_galaxy[first.index - own.start]])
+    drawn = field.multiplicity.take(index, axis=0)
+    dd = resampled_pair_counts(field.galaxies.xyz.take(index, axis=1), weight, drawn, len(first.index), edges)
+    dr = drawn[: len(first.index)].T.astype(float) @ (
+        first.weight[:, None] * per_galaxy[first.index - own.start]
+    )
+    return np.array([dd, dr])

@@ -55,13 +55,14 @@ def counts_per_point(
     return _counts_per_point(np.ascontiguousarray(xyz), grid, weight, _make_bins(edges))
 
 
-def reweighted_pair_counts(xyz: FloatArray, weights: FloatArray, first: int, edges: FloatArray) -> FloatArray:
-    """Σ wᵢ wⱼ over pairs with i < `first` and i < j, for each column of `weights`: shape (column, bin)."""
+def resampled_pair_counts(
+    xyz: FloatArray, weight: FloatArray, drawn: IntArray, first: int, edges: FloatArray
+) -> FloatArray:
+    """Σ wᵢ nᵢ wⱼ nⱼ over pairs with i < `first` and i < j, for each column n of `drawn`: (column, bin)."""
     if first == 0:
-        return np.zeros((weights.shape[1], len(edges) - 1))
+        return np.zeros((drawn.shape[1], len(edges) - 1))
     xyz = np.ascontiguousarray(xyz)
-    grid = _make_grid(xyz, edges[-1])
-    return _reweighted_pair_counts(xyz, weights[:first], grid, weights[grid.order], _make_bins(edges)).T
+    return _resampled_pair_counts(xyz, weight, drawn, first, _make_grid(xyz, edges[-1]), _make_bins(edges)).T
 
 
 def _make_bins(edges: FloatArray) -> _Bins:
@@ -119,19 +120,26 @@ def _candidates(grid: _Grid, y: float, z: float, reach: float, spans: IntArray) 
 
 @compiled
 def _counts_in_discs(xyz: FloatArray, grid: _Grid, weight: FloatArray, radii: FloatArray) -> FloatArray:
-    counts, spans = np.empty((xyz.shape[1], len(radii))), np.empty((grid.rows, 2), dtype=np.int64)
+    """Four discs at a time, from the widest inwards, so that they share their distances."""
+    limits = np.append(np.zeros(3), radii * radii)
+    counts, spans = np.empty((xyz.shape[1], len(limits))), np.empty((grid.rows, 2), dtype=np.int64)
     xs, ys, zs = grid.xyz[0], grid.xyz[1], grid.xyz[2]
     for point in range(xyz.shape[1]):
         x, y, z = xyz[0, point], xyz[1, point], xyz[2, point]
-        for disc, radius in enumerate(radii):
-            total, limit = 0.0, radius * radius
-            for span in range(_candidates(grid, y, z, radius, spans)):
+        for inner in range(len(radii) - 1, -1, -4):
+            limit_0, limit_1, limit_2, limit_3 = limits[inner : inner + 4]
+            total_0, total_1, total_2, total_3 = 0.0, 0.0, 0.0, 0.0
+            for span in range(_candidates(grid, y, z, radii[inner], spans)):
                 for other in range(np.uint64(spans[span, 0]), np.uint64(spans[span, 1])):
                     distance2 = (xs[other] - x) ** 2 + (ys[other] - y) ** 2 + (zs[other] - z) ** 2
                     its_weight = weight[other]
-                    total += its_weight if distance2 < limit else 0.0
-            counts[point, disc] = total
-    return counts
+                    total_0 += its_weight if distance2 < limit_0 else 0.0
+                    total_1 += its_weight if distance2 < limit_1 else 0.0
+                    total_2 += its_weight if distance2 < limit_2 else 0.0
+                    total_3 += its_weight if distance2 < limit_3 else 0.0
+            counts[point, inner], counts[point, inner + 1] = total_0, total_1
+            counts[point, inner + 2], counts[point, inner + 3] = total_2, total_3
+    return counts[:, 3:]
 
 
 @compiled
@@ -166,21 +174,27 @@ def _counts_per_point(xyz: FloatArray, grid: _Grid, weight: FloatArray, bins: _B
 
 
 @compiled
-def _reweighted_pair_counts(
-    xyz: FloatArray, weights: FloatArray, grid: _Grid, grid_weights: FloatArray, bins: _Bins
+def _resampled_pair_counts(
+    xyz: FloatArray, weight: FloatArray, drawn: IntArray, first: int, grid: _Grid, bins: _Bins
 ) -> FloatArray:
     upper_edge, table, shift, first_key, reach = bins
-    counts = np.zeros((len(upper_edge), weights.shape[1]))
+    counts, own = np.zeros((len(upper_edge), drawn.shape[1])), np.empty(drawn.shape[1])
     spans = np.empty((grid.rows, 2), dtype=np.int64)
     xs, ys, zs, order = grid.xyz[0], grid.xyz[1], grid.xyz[2], grid.order
-    for point in range(len(weights)):
+    for point in range(first):
         x, y, z = xyz[0, point], xyz[1, point], xyz[2, point]
+        for column in range(len(own)):
+            own[column] = weight[point] * drawn[point, column]
         for span in range(_candidates(grid, y, z, reach, spans)):
             for other in range(np.uint64(spans[span, 0]), np.uint64(spans[span, 1])):
                 distance2 = (xs[other] - x) ** 2 + (ys[other] - y) ** 2 + (zs[other] - z) ** 2
                 if order[other] > point and upper_edge[0] <= distance2 < upper_edge[-2]:
                     guess = table[(np.float64(distance2).view(np.uint64) >> shift) - first_key]
-                    found = guess + np.uint32(distance2 >= upper_edge[guess])
-                    for column in range(weights.shape[1]):
-                        counts[found, column] += weights[point, column] * grid_weights[other, column]
+                    found, partner = (
+                        guess + np.uint32(distance2 >= upper_edge[guess]),
+                        np.uint64(order[other]),
+                    )
+                    its_weight = weight[partner]
+                    for column in range(len(own)):
+                        counts[found, column] += own[column] * its_weight * drawn[partner, column]
     return counts[1:-1]
