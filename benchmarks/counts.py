@@ -7,6 +7,7 @@ the samples to their measurements, with the drawing of randoms and the patches. 
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import treecorr
@@ -65,9 +66,9 @@ def with_treecorr(field: Field, **slop: float) -> FloatArray:
         "sep_units": "deg",
     }
 
-    def catalogue(xyz: FloatArray, patch: np.ndarray) -> treecorr.Catalog:
+    def catalogue(xyz: FloatArray, label: np.ndarray) -> treecorr.Catalog:
         ra, dec = sky_deg(xyz)
-        return treecorr.Catalog(ra=ra, dec=dec, ra_units="deg", dec_units="deg", patch=patch, npatch=PATCHES)
+        return treecorr.Catalog(ra=ra, dec=dec, ra_units="deg", dec_units="deg", patch=label, npatch=PATCHES)
 
     def counts(*catalogues: treecorr.Catalog) -> treecorr.NNCorrelation:
         pairs = treecorr.NNCorrelation(bins | slop, var_method="jackknife", cross_patch_weight="match")
@@ -143,15 +144,22 @@ def recount(field: Field, realisation: int, *, on_sky: bool, weighted: bool) -> 
 
 
 def compare_bootstraps(job: Job, survey: surveying.Survey) -> None:
-    """Corrfunc gets RR for nothing, and the fastest of four ways. A few of its recounts stand for the 100."""
+    """Corrfunc counts DD and DR, in the fastest of four ways. A few of its recounts stand for the 100."""
     field, measured = measure(job, survey)
+    (plan,) = surveying.arrange_survey(job, survey).plans
+
+    def dd_and_dr() -> None:
+        with patch("mpihod.measure.counting._random_pairs", return_value=0):
+            count_field(field, plan)
+
     ways = [
         {"on_sky": on_sky, "weighted": weighted} for on_sky in (False, True) for weighted in (False, True)
     ]
     fastest = min(ways, key=lambda way: median_cpu_s(1, lambda: recount(field, 0, **way)))
     recounts: list[FloatArray] = []
-    own_s, one_s = median_cpu_s(
+    own_s, whole_s, one_s = median_cpu_s(
         REPEATS,
+        dd_and_dr,
         lambda: measure(job, survey),
         lambda: recounts.append(recount(field, len(recounts), **fastest)),
     )
@@ -159,7 +167,9 @@ def compare_bootstraps(job: Job, survey: surveying.Survey) -> None:
     own = np.array([[one.dd[: len(recounts)], one.dr[: len(recounts)]] for one in drawn if one])
     error = np.max(np.abs(np.moveaxis(recounts, 0, 2) - own) / np.maximum(own, 1))
     accuracy = f"counts agree to {error:.1g}. Corrfunc's fastest way: {fastest}"
-    print_row(f"{BOOTSTRAPS} galaxy bootstraps of the same", own_s, "Corrfunc", BOOTSTRAPS * one_s, accuracy)
+    peer = "Corrfunc", BOOTSTRAPS * one_s
+    print_row(f"DD and DR of {BOOTSTRAPS} galaxy bootstraps", own_s, *peer, accuracy)
+    print_row("The same, with mpihod alone paying for randoms, RR and w", whole_s, *peer, "")
 
 
 def main() -> None:
