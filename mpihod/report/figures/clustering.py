@@ -12,6 +12,7 @@ from matplotlib.ticker import FixedLocator
 from mpihod.arrays import FloatArray
 from mpihod.fit.posterior import SamplePosterior
 from mpihod.fit.simple import SimpleFit
+from mpihod.fit.small_field import is_small_field
 from mpihod.job.samples import Sample
 from mpihod.measure.measurement import Measurement
 from mpihod.report.figures.parts import (
@@ -62,6 +63,8 @@ def pieces(findings: Findings) -> Iterator[Piece]:
             " The best fit and its 16–84% band include that constraint, C; the one- and two-halo terms"
             " do not. Δ/σ is the data less the best fit, averaged as the data are, over the error."
         )
+        if any(is_small_field(one, findings.job.model.likelihood) for one in measurements.values()):
+            caption += " The model also holds clusters too rare for this field, so it may lie above the data."
     elif findings.results.simple_fits:
         caption += " The fit is the linear bias where there is one, and else the power law."
     if any(measurement.w.min() <= 0 for measurement in measurements.values()):
