@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from timing import JOBS, Usage, run_command
+from timing import JOBS, Usage, run_command, stage_seconds
 
 from mpihod.job.reading import read_job
 
@@ -49,6 +49,13 @@ def compare(title: str, command: str, job: Path, scratch: Path, repeats: int, *,
         f"a rank. The summaries {'are identical' if same else 'DIFFER'}.",
         flush=True,
     )
+    tasks = [[stage_seconds(folder) for folder in pair] for pair in folders]
+    if command == "fit":
+        alone_s, pooled_s = np.median([[run["fit"] for run in pair] for pair in tasks], axis=0)
+        print(f"The fit alone: {alone_s:.1f} s and {pooled_s:.1f} s, a speed-up of {alone_s / pooled_s:.2f}.")
+    else:
+        busy_s = np.median([[run.total() - run["mock"] for run in pair] for pair in tasks], axis=0)
+        print(f"Its tasks add up to {busy_s[0]:.1f} s on one rank and {busy_s[1]:.1f} s on two.", flush=True)
     return same
 
 

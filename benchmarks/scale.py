@@ -9,13 +9,12 @@ import argparse
 import json
 import re
 import tempfile
-from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from astropy.table import Table
-from timing import JOBS, run_command
+from timing import JOBS, run_command, stage_seconds
 
 from mpihod.job.reading import read_job
 from mpihod.mock.files import mock_field_keys
@@ -48,13 +47,6 @@ def tiled_job(mock: Path, folder: Path, columns: int, rows: int, *, defaults: bo
     text = re.sub(r"box = .*\nn_randoms = .*", lambda _: lines, JOB[: JOB.index("\n[mock]")])
     (folder / "job.toml").write_text(re.sub(r"\n(estimator|errors|nz) = .*", "", text) if defaults else text)
     return folder / "job.toml"
-
-
-def stage_seconds(folder: Path) -> Counter[str]:
-    seconds = Counter[str]()
-    for path in (folder / "tasks").glob("*.json"):
-        seconds[path.name.split("-")[0]] += json.loads(path.read_text())["seconds"]
-    return seconds
 
 
 def main() -> None:

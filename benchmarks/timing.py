@@ -1,11 +1,13 @@
 """What the speed benchmarks share: one thread, medians of CPU time, and rows in Markdown."""
 
+import json
 import os
 import shutil
 import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,6 +49,13 @@ def run_command(command: str, job: Path, folder: Path, ranks: int = 1) -> Usage:
     if os.waitstatus_to_exitcode(status) not in (0, 3):
         sys.exit(log)
     return Usage(time.monotonic() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 2**20)
+
+
+def stage_seconds(folder: Path) -> Counter[str]:
+    seconds = Counter[str]()
+    for path in (folder / "tasks").glob("*.json"):
+        seconds[path.name.split("-")[0]] += json.loads(path.read_text())["seconds"]
+    return seconds
 
 
 def duration(seconds: float) -> str:
