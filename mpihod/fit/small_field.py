@@ -17,6 +17,7 @@ from mpihod.measure.abundance import PILOT_SLOPE, pilot_amplitude
 from mpihod.measure.measurement import Measurement
 from mpihod.measure.window import Window
 from mpihod.model.halo_model import HaloModel
+from mpihod.model.product import product
 from mpihod.model.tables import Tables
 
 _AZIMUTHS = (np.arange(16) + 0.5) * np.pi / 16
@@ -64,7 +65,7 @@ class HeaviestHaloes:
     is large. If the field happens to lack them, its patches do not show that."""
 
     cells: slice
-    central_satellite: FloatArray  # (cell, data point)
+    central_satellite: FloatArray  # (data point, cell)
     satellite_pairs: FloatArray
 
     @classmethod
@@ -80,11 +81,12 @@ class HeaviestHaloes:
         window = target.measurement.window.of_points(target.kept)
         terms = tables.central_satellite, tables.satellite_pairs
         typical = replace(tables, central_satellite=present * terms[0], satellite_pairs=present * terms[1])
-        return typical, cls(cells, *(window.observe(doubtful * term, "subtract")[cells] for term in terms))
+        seen = (window.observe(doubtful * term, "subtract")[cells] for term in terms)
+        return typical, cls(cells, *(np.ascontiguousarray(term.T) for term in seen))
 
     def __call__(self, moments: Moments, n_g: FloatArray) -> FloatArray:
-        pairs = moments.central_satellite[:, self.cells] @ self.central_satellite
-        pairs += moments.satellite_pairs[:, self.cells] @ self.satellite_pairs
+        pairs = product(moments.central_satellite[:, self.cells].copy(), self.central_satellite)
+        pairs += product(moments.satellite_pairs[:, self.cells].copy(), self.satellite_pairs)
         return pairs / np.maximum(n_g * n_g, 1e-200)
 
 

@@ -76,14 +76,14 @@ class HaloModel:
         r, radius, c = self.r[within_haloes], self._radius[:, None], self._concentration[:, None]
         haloes, inner_weights = self.haloes_per_cell[:, None], weights[:, within_haloes].T
         excluded, overlapping = None, np.zeros(len(self.r), dtype=bool)
-        from_excluded = np.zeros((0, len(weights)))
+        from_excluded = np.zeros((len(weights), 0))
         if self.two_halo == "tinker05":
             lattice = ExclusionLattice.for_radii(self._radius, exclusion_stride)
             transform = np.ascontiguousarray(self._two_halo_transform(lattice.r).T)
             excluded = ExcludedTwoHalo(lattice, self.haloes_per_cell, self.bias, self._profile, transform)
             overlapping = self.r < lattice.r[-1]
             onto_shells = spline_weights(np.log(lattice.r), np.log(self.r[overlapping]))
-            from_excluded = np.ascontiguousarray((weights[:, overlapping] @ onto_shells).T)
+            from_excluded = weights[:, overlapping] @ onto_shells
         return Tables(
             haloes_per_cell=self.haloes_per_cell,
             bias=self.bias,
