@@ -7,6 +7,7 @@ from scipy.optimize import least_squares
 
 from mpihod.arrays import FloatArray
 from mpihod.errors import InputError
+from mpihod.fit.crew import Crew, deal
 from mpihod.fit.likelihood import Likelihood
 from mpihod.fit.priors import Prior
 
@@ -60,14 +61,18 @@ def descend(residuals: Residuals, start: FloatArray, prior: Prior, tolerance: fl
     ).x
 
 
-def optimise(likelihood: Likelihood, rng: np.random.Generator) -> FloatArray:
+def optimise(likelihood: Likelihood, crew: Crew, rng: np.random.Generator) -> FloatArray:
     """The best of several descents, each from one of the best of many draws from the prior."""
     prior = likelihood.prior
     softened, exact = residual_function(likelihood, softened=True), residual_function(likelihood)
     candidates = prior.draw(_CANDIDATES, rng)
     starts = candidates[np.argsort(np.sum(softened(candidates) ** 2, axis=1))[:_STARTS]]
-    ends = np.array([descend(softened, start, prior, 1e-3) for start in starts])
+    ends = np.array(deal(crew, _descend_roughly, list(starts)))
     return descend(exact, ends[np.argmin(np.sum(exact(ends) ** 2, axis=1))], prior, 1e-5)
+
+
+def _descend_roughly(likelihood: Likelihood, start: FloatArray) -> FloatArray:
+    return descend(residual_function(likelihood, softened=True), start, likelihood.prior, 1e-3)
 
 
 def polish(likelihood: Likelihood, points: FloatArray) -> FloatArray:

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from mpihod.arrays import FloatArray, random_stream
+from mpihod.fit.crew import Crew, deal
 from mpihod.fit.diagnostics import chi2_flags, prior_flags
 from mpihod.fit.likelihood import CONTAMINATION, Likelihood, Part
 from mpihod.fit.optimise import polish
-from mpihod.fit.sampler import Chain, Crew
+from mpihod.fit.sampler import Chain
 from mpihod.hod.base import Moments
 from mpihod.measure.window import constrained
 from mpihod.model.derived import derived_quantities
@@ -127,7 +128,7 @@ def _moments_of_draws(likelihood: Likelihood, part: int, values: FloatArray, cre
     """A model that takes one row at a time is slow enough to share out."""
     if crew is None or likelihood.parts[part].hod.is_batched:
         return _moments_of(part, likelihood, values)
-    shares = crew.map(partial(_moments_of, part), np.array_split(values, min(crew.size, len(values))))
+    shares = deal(crew, partial(_moments_of, part), np.array_split(values, min(crew.size, len(values))))
     return Moments(*np.concatenate(shares, axis=1))
 
 

@@ -1,13 +1,12 @@
 """Run walkers from the best fit until they have converged."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Protocol
 
 import numpy as np
 
 from mpihod.arrays import FloatArray, random_stream
+from mpihod.fit.crew import Alone, Crew, Pool, deal
 from mpihod.fit.diagnostics import effective_sample_size, split_r_hat
 from mpihod.fit.likelihood import Likelihood
 from mpihod.fit.optimise import optimise, starting_cloud
@@ -21,25 +20,6 @@ _BURN_IN = ((6, 5), (4, 6), (2.5, 6), (1.5, 6), (1, 10))
 _FIRST_CHECK_SWEEPS = 25
 _TRAINING_POINTS, _KEPT_FOR_TRAINING = 2500, 400
 _RUN_STEPS = 50
-
-
-class Crew(Protocol):
-    """The ranks that work on one fit. Each holds the likelihood."""
-
-    @property
-    def size(self) -> int: ...
-
-    def map(self, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
-        """`function(likelihood, item)` for each item."""
-
-
-@dataclass(frozen=True)
-class Alone:
-    likelihood: Any
-    size: int = 1
-
-    def map(self, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
-        return [function(self.likelihood, item) for item in items]
 
 
 @dataclass(frozen=True)
@@ -83,7 +63,9 @@ def sample(
     """Yield the state after every few steps. The last one is `finished`, and any can be resumed from."""
     crew = crew or Alone(likelihood)
     wants_pool = likelihood.is_slow and crew.size > keys.ensembles if keys.pool == "auto" else keys.pool
-    chain = resume or _start(likelihood, keys, random_stream(seed, name, "start"))
+    # zeus ignores a pool when it is vectorised, and would send it single points. So the pool splits batches.
+    pool = Pool(crew, Likelihood.log_posterior) if wants_pool and crew.size > 1 else None
+    chain = resume or _start(likelihood, keys, crew, random_stream(seed, name, "start"))
     yield chain
     while not chain.finished:
         steps = range(chain.steps, chain.steps + min(_RUN_STEPS, chain.next_check - len(chain.positions)))
@@ -92,13 +74,10 @@ def sample(
             _Run(chain.transport, start, steps, temperature, random_stream(seed, name, ensemble, steps.start))
             for ensemble, start in enumerate(chain.walkers)
         ]
-        if wants_pool and crew.size > 1:
-            results = [
-                take_steps(partial(_pooled, crew), r.transport, r.start, r.steps, r.temperature, r.rng)
-                for r in runs
-            ]
+        if pool:
+            results = [take_steps(pool, r.transport, r.start, r.steps, r.temperature, r.rng) for r in runs]
         else:
-            results = crew.map(_run, runs)
+            results = deal(crew, _run, runs)
         positions, log_posterior, calls = zip(*results, strict=True)
         chain = replace(
             chain,
@@ -117,25 +96,18 @@ def _run(likelihood: Likelihood, run: _Run) -> tuple[FloatArray, FloatArray, int
     return take_steps(likelihood.log_posterior, run.transport, run.start, run.steps, run.temperature, run.rng)
 
 
-def _pooled(crew: Crew, batch: FloatArray) -> FloatArray:
-    """zeus ignores a pool when it is vectorised, and would send it single points. So split the batch."""
-    return np.concatenate(
-        crew.map(Likelihood.log_posterior, np.array_split(batch, min(crew.size, len(batch))))
-    )
-
-
 def _stage_steps(stage: int, parameters: int, keys: SamplerKeys, steps_taken: int) -> int:
     if stage < len(_BURN_IN):
         return max(1, min(_BURN_IN[stage][1] * max(parameters, 4), keys.max_steps // (2 * len(_BURN_IN))))
     return min(_FIRST_CHECK_SWEEPS * parameters, keys.max_steps - steps_taken)
 
 
-def _start(likelihood: Likelihood, keys: SamplerKeys, rng: np.random.Generator) -> Chain:
+def _start(likelihood: Likelihood, keys: SamplerKeys, crew: Crew, rng: np.random.Generator) -> Chain:
     prior = likelihood.prior
     parameters = len(prior.free)
     walkers = keys.walkers or max(48, 2 * parameters)
     everyone = keys.ensembles * walkers
-    optimum = optimise(likelihood, rng)
+    optimum = optimise(likelihood, crew, rng)
     cloud = starting_cloud(likelihood, optimum, max(everyone, 8 * parameters), rng)
     return Chain(
         optimum=optimum,

@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -200,23 +200,19 @@ class _Crew:
     def __init__(self, comm: MPI.Comm, context: Callable[[], Any]) -> None:
         self.comm, self.size, self.context = comm, comm.size, context
 
-    def map(self, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
-        ranks = range(min(self.size, len(items)))
-        for rank in ranks[1:]:
-            self.comm.send((function, items[rank :: self.size]), dest=rank, tag=_ASK)
-        replies: list[Any] = [
-            self._work(function, items[:: self.size]),
-            *(_receive(self.comm, r, _ANSWER) for r in ranks[1:]),
-        ]
+    def assign(self, work: Callable[[Any, Any], Any], items: Mapping[int, Any]) -> list[Any]:
+        for rank in items.keys() - {0}:
+            self.comm.send((work, items[rank]), dest=rank, tag=_ASK)
+        own = self._work(work, items[0]) if 0 in items else None
+        replies = [_receive(self.comm, rank, _ANSWER) if rank else own for rank in items]
         for reply in replies:
             if isinstance(reply, Exception):
                 raise reply
-        return [replies[number % self.size][number // self.size] for number in range(len(items))]
+        return replies
 
     def serve(self) -> None:
-        with suppress(
-            Exception
-        ):  # Get ready while the leader does. A fault recurs in `_work`, which reports it.
+        # Get ready while the leader does. A fault recurs in `_work`, which reports it.
+        with suppress(Exception):
             self.context()
         while request := _receive(self.comm, 0, _ASK):
             self.comm.send(self._work(*request), dest=0, tag=_ANSWER)
@@ -225,8 +221,8 @@ class _Crew:
         for rank in range(1, self.size):
             self.comm.send(None, dest=rank, tag=_ASK)
 
-    def _work(self, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any] | Exception:
+    def _work(self, work: Callable[[Any, Any], Any], item: Any) -> Any:
         try:
-            return [function(self.context(), item) for item in items]
+            return work(self.context(), item)
         except Exception as error:  # the leader raises it, once every reply is in
             return error

@@ -6,10 +6,12 @@ import logging
 import time
 from contextlib import ExitStack
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
 from mpihod.errors import InputError
+from mpihod.hod.registry import BUILT_IN
 from mpihod.job.reading import read_job
 from mpihod.pipeline import measuring, surveying
 from mpihod.pipeline.checking import check_plan
@@ -31,15 +33,19 @@ UNCONVERGED = 3
 
 
 def checked_plan(job_file: Path, world: World) -> Plan:
-    def make() -> Plan:
-        plan = make_plan(read_job(job_file))
+    plan = world.from_root(lambda: make_plan(read_job(job_file)))
+    if plan.fits and plan.job.model.hod not in list(BUILT_IN):
+        # halotools takes seconds to load. The root needs it for the check, and the others would only wait.
+        import_module("mpihod.hod.adapters")
+
+    def check() -> None:
         try:
             check_plan(plan)
         except InputError as error:
             raise InputError(f"{job_file}: {error}") from None
-        return plan
 
-    return world.from_root(make)
+    world.from_root(check)
+    return plan
 
 
 def run_stages(job_file: Path, folder: Path, stage: Stage, world: World) -> int:

@@ -16,6 +16,7 @@ from tiny_job import (
     write_job,
 )
 
+import mpihod
 from mpihod.job.reading import read_job
 from mpihod.measure.from_counts import CountedSample
 from mpihod.pipeline.plan import make_plan
@@ -27,6 +28,7 @@ EXERCISE = """
 import json, os, sys, time
 import numpy as np
 from mpihod.errors import InputError
+from mpihod.fit.crew import deal
 from mpihod.pipeline.world import join_world
 
 def proportional_mb():
@@ -48,7 +50,7 @@ try:
     world.map(refuse_seven, range(20))
 except InputError as error:
     found["refusals"] = on_each_rank(lambda: str(error))
-found["crews"] = world.map_in_crews(lambda _, crew: crew.map(who, range(9)), "ab", str.upper)
+found["crews"] = world.map_in_crews(lambda _, crew: deal(crew, who, range(9)), "ab", str.upper)
 before = sum(on_each_rank(proportional_mb))
 shared = world.from_root(lambda: {"points": np.ones(25_000_000)}, large=True)
 found["sums"] = on_each_rank(lambda: shared["points"].sum())
@@ -105,11 +107,13 @@ def test_own_components_give_the_posterior_of_the_model_they_imitate(serial_own_
 
 def test_the_pool_gives_the_serial_result(serial_own_hod, tmp_path):
     job = write_job(tmp_path, ONE_SAMPLE | FLAT_PRIORS | USE_OWN_HOD | POOLED)
-    # With two ensembles, the third rank has work only through the pool.
+    # With two ensembles, only the pool gives the third rank enough calls to leave its mark.
     status, output = run("fit", job, "--out", tmp_path / "out", ranks=3, FAULT="none on rank 2")
     assert status == 0, output
     assert (tmp_path / "misbehaving").exists()
     assert contents(tmp_path / "out", TABLES) == contents(serial_own_hod, TABLES)
+    (pooled,), (alone,) = (mpihod.open_results(folder).fits for folder in (tmp_path / "out", serial_own_hod))
+    assert np.array_equal(pooled.log_posterior, alone.log_posterior)
 
 
 @pytest.mark.parametrize("fault", ["1 / 0", "__import__('os').kill(__import__('os').getpid(), 9)"])

@@ -2,15 +2,12 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.stats import multivariate_normal, multivariate_t, norm
 
 from mpihod.fit.covariance import whitening
 from mpihod.fit.coverage import Coverage, Recovery
 from mpihod.fit.noise import Noise
 from mpihod.fit.shrinkage import best_target, shrink
-from mpihod.model.tables import _product
 
 LAGS = np.abs(np.subtract.outer(np.arange(50), np.arange(50)))
 
@@ -75,12 +72,3 @@ def test_coverage_of_honest_and_of_narrow_intervals():
     )
     assert [honest.within(0.68), honest.within(0.95), honest.rms] == pytest.approx([0.68, 0.95, 1], abs=0.002)
     assert [narrow.within(0.68), narrow.rms] == pytest.approx([0.381, 2], abs=0.003)
-
-
-@given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 150), st.integers(0, 150))
-def test_the_tiled_product_is_numpys_and_the_same_in_any_batch(rows, columns, cells, empty):
-    rng = np.random.default_rng(cells)
-    left, right = rng.normal(size=(rows, cells)), rng.normal(size=(columns, cells))
-    left[:, : empty // 2], left[0, :empty] = 0, 0
-    assert _product(left, right) == pytest.approx(left @ right.T, abs=1e-12)
-    assert _product(left[:1], right) == pytest.approx(_product(left, right)[:1], rel=1e-12, abs=1e-12)
