@@ -19,8 +19,6 @@ from mpihod.pipeline import surveying
 from mpihod.pipeline.fitting import fits_n_g
 from mpihod.pipeline.plan import cosmology_of, haloes_of
 from mpihod.pipeline.replicas import Exemplars, Replica, Values, footprint_of
-from mpihod.survey.pdfs import read_pdfs
-from mpihod.survey.redshifts import gridded_redshifts
 
 _EXEMPLARS = 2000
 _NO_SELECTION = {"cuts": (), "magnitude_limit": None, "remove_stars": None, "pdfs": None}
@@ -130,13 +128,8 @@ def _exemplars(field: surveying.SurveyField, sample: int) -> Exemplars:
     keys = field.keys.model_copy(update=_NO_SELECTION)
     if not len(members.index):
         return Exemplars(keys, np.ones(1), np.zeros(1))
-    z_error = np.full(len(catalogue), keys.z_error or 0.0)
-    if field.keys.pdfs:
-        for chunk in gridded_redshifts(read_pdfs(field.keys, catalogue)):
-            z_error[chunk.index] = chunk.relative_sigma
-    elif catalogue.z_error is not None and catalogue.z is not None:
-        z_error = catalogue.z_error / (1 + np.abs(catalogue.z))
     in_bin = members.weight / catalogue.weight[members.index]
     chosen = random_stream(0, "exemplars").choice(members.index, _EXEMPLARS, p=in_bin / in_bin.sum())
     weight = catalogue.weight[chosen]
-    return Exemplars(keys, weight / weight.mean(), z_error[chosen], in_bin.sum() / field.footprint.area_deg2)
+    z_error = field.relative_z_error[chosen]
+    return Exemplars(keys, weight / weight.mean(), z_error, in_bin.sum() / field.footprint.area_deg2)

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
-from mpihod.arrays import random_stream
+from mpihod.arrays import FloatArray, random_stream
 from mpihod.errors import InputError
 from mpihod.job.reading import validated
 from mpihod.job.samples import FieldKeys
@@ -40,6 +40,18 @@ class SurveyField:
     sampled: SampledField
     n_randoms: int
     mass_limit: MassLimit | None
+
+    @cached_property
+    def relative_z_error(self) -> FloatArray:
+        """σ_z / (1 + z) of each galaxy. With PDFs, this reads them again."""
+        catalogue = self.sampled.catalogue
+        z_error = np.full(len(catalogue), self.keys.z_error or 0.0)
+        if self.keys.pdfs:
+            for chunk in gridded_redshifts(read_pdfs(self.keys, catalogue)):
+                z_error[chunk.index] = chunk.relative_sigma
+        elif catalogue.z_error is not None and catalogue.z is not None:
+            z_error = catalogue.z_error / (1 + np.abs(catalogue.z))
+        return z_error
 
 
 @dataclass(frozen=True)
