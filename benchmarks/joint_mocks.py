@@ -36,7 +36,7 @@ def study(replica: Replica, name: str) -> MockFit:
 
 
 def main() -> None:
-    given = options(__doc__, mocks=30)
+    given = options(__doc__, mocks=60)
     replica = video_replica(given.seed, sample={"log_mstar_min": THRESHOLDS}, hod="leauthaud11", joint=True)
     fits = over_mocks(lambda number: study(replica, f"joint {number}"), given.mocks, given.keep)
     converged = np.sum([fit.converged for fit in fits])

@@ -17,7 +17,7 @@ from mpihod.measure.resampling import scatter
 
 FEWEST_SAMPLES = 6
 _OWN_VARIANCE = 1e-3  # keeps the target regular for samples that are all but the same
-_PILOT_BIAS_ERROR = 0.2  # how well one sample's pilot power law gives its bias, relative to another's
+PILOT_BIAS_ERROR = 0.2  # how well one sample's pilot power law gives its bias, relative to another's
 
 
 def joint_covariance(targets: Sequence[Target], *, nested: bool) -> FloatArray:
@@ -32,10 +32,9 @@ def joint_covariance(targets: Sequence[Target], *, nested: bool) -> FloatArray:
         )
     measured = scatter(realisations, jackknife=first.realisations.jackknife)
     is_density = _laid_out(targets, lambda one: (0 * one.measurement.w, 1)) > 0
-    stated = _laid_out(targets, lambda one: (one.measurement.w_err, one.measurement.n_g_err or 0))
     shot = _laid_out(targets, _shot_noise)
     # Sparse bins state more error than their realisations show.
-    error = np.where(is_density, np.maximum(np.sqrt(np.diag(measured)), shot), stated)
+    error = _laid_out(targets, lambda one: (one.measurement.w_err, _seen_density_error(one)))
     if not np.all(error > 0):
         raise InputError(
             f"The joint fit of {first.name!r} has a bin with no error. Use fewer clustering.bins."
@@ -51,9 +50,26 @@ def joint_covariance(targets: Sequence[Target], *, nested: bool) -> FloatArray:
     covariance = correlation * np.outer(error, error) * (samples - 1) / (samples - 3)
 
     # Patches cannot see the density of the whole field, which moves all samples together.
-    unseen = is_density * np.sqrt(np.maximum(stated**2 - error**2, 0))
-    own = _PILOT_BIAS_ERROR**2
+    unseen = _laid_out(targets, lambda one: (0 * one.measurement.w, unseen_density(one) * one.data[-1]))
+    own = PILOT_BIAS_ERROR**2
     return covariance + (1 - own) * np.outer(unseen, unseen) + own * np.diag(unseen**2)
+
+
+def unseen_density(target: Target) -> float:
+    """The part of n_g's error that its realisations do not show, as a fraction of n_g."""
+    n_g, n_g_err = target.measurement.n_g, target.measurement.n_g_err
+    return (
+        float(np.sqrt(max(n_g_err**2 - _seen_density_error(target) ** 2, 0))) / n_g
+        if n_g and n_g_err
+        else 0.0
+    )
+
+
+def _seen_density_error(target: Target) -> float:
+    realisations = target.measurement.realisations
+    assert realisations is not None
+    variance = scatter(realisations.density[:, np.newaxis], jackknife=realisations.jackknife).item()
+    return max((target.measurement.n_g or 0) * variance**0.5, _shot_noise(target)[1])
 
 
 def _laid_out(

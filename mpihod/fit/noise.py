@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from mpihod.arrays import FloatArray
+from mpihod.arrays import BoolArray, FloatArray
 from mpihod.compiled import compiled
 from mpihod.fit.covariance import fit_covariance, whitening
 from mpihod.fit.joint_covariance import joint_covariance
@@ -22,7 +22,7 @@ class Noise:
     """The targets' data, laid end to end, and how they scatter."""
 
     data: FloatArray
-    error: FloatArray
+    covariance: FloatArray
     scales: FloatArray  # of the residuals
     whitening: FloatArray  # gives the densities' residuals first, and then those of w given them
     densities: int
@@ -30,32 +30,44 @@ class Noise:
 
     @classmethod
     def of(cls, targets: Sequence[Target], form: LikelihoodForm, parameters: int, *, nested: bool) -> Self:
-        first, name = targets[0].measurement, " + ".join(one.measurement.name for one in targets)
+        first = targets[0].measurement
         small_field = is_small_field(first, form)
         if len(targets) > 1:
             covariance = joint_covariance(targets, nested=nested)
         else:
             of_w = fit_covariance(first, targets[0].kept, parameters)
             if small_field and first.independent_samples:
-                whitening(of_w, name)  # shrinkage would hide that too few patches hold the pairs
+                whitening(of_w, first.name)  # shrinkage would hide that too few patches hold the pairs
                 of_w = joint_covariance([replace(targets[0], fit_n_g=False)], nested=nested)
             covariance = block_diag(of_w, *[(first.n_g_err or 0) ** 2] * targets[0].fit_n_g)
-        is_w = np.concatenate([np.arange(len(target.data)) < target.kept.sum() for target in targets])
+        is_w = _is_w(targets)
         waves = [long_waves(one) if small_field else np.zeros((one.kept.sum(), 0)) for one in targets]
         covariance[np.ix_(is_w, is_w)] += np.vstack(waves) @ np.vstack(waves).T
         scales = [
             residual_scales(one, form, np.sum(own**2, axis=1))
             for one, own in zip(targets, waves, strict=True)
         ]
+        freedom = freedom_of_errors(first) if small_field else 0.0
+        return cls.given(targets, covariance, np.concatenate(scales), freedom)
+
+    @classmethod
+    def given(
+        cls, targets: Sequence[Target], covariance: FloatArray, scales: FloatArray, freedom: float
+    ) -> Self:
+        is_w, name = _is_w(targets), " + ".join(one.measurement.name for one in targets)
         order = np.argsort(is_w, kind="stable")
         return cls(
             data=np.concatenate([target.data for target in targets]),
-            error=np.sqrt(np.diag(covariance)),
-            scales=np.concatenate(scales),
+            covariance=covariance,
+            scales=scales,
             whitening=whitening(covariance[np.ix_(order, order)], name)[np.argsort(order)],
             densities=int(np.sum(~is_w)),
-            freedom=freedom_of_errors(first) if small_field else 0.0,
+            freedom=freedom,
         )
+
+    @property
+    def error(self) -> FloatArray:
+        return np.sqrt(np.diag(self.covariance))
 
     def whitened(self, model: FloatArray) -> FloatArray:
         return residuals_of(model, self.data, self.scales) @ self.whitening
@@ -65,6 +77,10 @@ class Noise:
         return _chi2_and_log_likelihood(
             model, doubt, self.data, self.scales, self.whitening, self.densities, self.freedom
         )
+
+
+def _is_w(targets: Sequence[Target]) -> BoolArray:
+    return np.concatenate([np.arange(len(target.data)) < target.kept.sum() for target in targets])
 
 
 @compiled

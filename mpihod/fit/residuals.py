@@ -39,6 +39,18 @@ def residual_scales(
     return scales
 
 
+def variance_ratio(target: Target, variance: FloatArray, model: FloatArray) -> FloatArray:
+    """The variance of w at the model over that at the data, by the same two laws."""
+    measurement, kept = target.measurement, target.kept
+    assert measurement.w_of_errors is not None and measurement.poisson_err is not None
+    w, model = np.maximum(measurement.w_of_errors[kept], 0), np.maximum(model, 0)
+    shot, floor = (
+        np.minimum(measurement.poisson_err[kept] ** 2 / variance, 1),
+        _LEAST_SIGNAL_SIGMAS**2 * variance,
+    )
+    return shot * (1 + model) / (1 + w) + (1 - shot) * (model**2 + floor) / (w**2 + floor)
+
+
 def residuals_of(model: FloatArray, data: FloatArray, scales: FloatArray) -> FloatArray:
     """Equal to model − data where that is small beside the scale, so the same covariance serves."""
     return scales * np.log1p(np.maximum((model - data) / scales, 1e-9 - 1))

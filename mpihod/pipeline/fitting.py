@@ -14,7 +14,9 @@ from mpihod.errors import InputError
 from mpihod.fit.likelihood import Likelihood, Part, make_likelihood
 from mpihod.fit.posterior import HodFit, SamplePosterior, summarise
 from mpihod.fit.sampler import Chain, sample
+from mpihod.fit.settling import settled
 from mpihod.fit.simple import fit_simple
+from mpihod.fit.small_field import is_small_field
 from mpihod.fit.target import Target
 from mpihod.hod.registry import make_hod
 from mpihod.interrupts import Interrupted, stop_requested
@@ -58,7 +60,9 @@ def likelihood_of(
         make_hod(model.hod, haloes_of(job, measured.z or 0, model), one.log_mstar_min, one.log_mstar_max)
         for one, measured in zip(samples, measurements, strict=True)
     ]
-    return make_likelihood(targets, hods, model, job.priors)
+    likelihood = make_likelihood(targets, hods, model, job.priors)
+    needs_settling = len(targets) > 1 and is_small_field(measurements[0], model.likelihood)
+    return settled(likelihood) if needs_settling else likelihood
 
 
 def fit_samples(plan: Plan, store: Store, world: World, only: Collection[str] | None = None) -> list[int]:

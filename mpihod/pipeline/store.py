@@ -192,7 +192,9 @@ class Store:
         shutil.copymode(self.folder, aside)
         for path in stale:
             path.rename(aside / path.name)
-        log.warning("The job or its inputs have changed, so the earlier outputs were moved to %s", aside)
+        log.warning(
+            "The job, its inputs or mpihod have changed, so the earlier outputs were moved to %s", aside
+        )
 
 
 def _checksum(content: bytes | memoryview) -> bytes:

@@ -6,15 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny_job import write_job
 
-import mpihod
 from mpihod.fit.crew import Pool, deal
-from mpihod.job.reading import read_job
 from mpihod.model.product import product
 from mpihod.pipeline.fitting import likelihood_of
-from mpihod.pipeline.running import run_stages
-from mpihod.pipeline.world import World
 
 
 class PretendCrew:
@@ -75,13 +70,6 @@ def test_the_tiled_product_is_numpys_and_the_same_in_any_batch(rows, columns, ce
     assert np.array_equal([product(row[np.newaxis], right)[0] for row in left], product(left, right))
 
 
-@pytest.fixture(scope="module")
-def measured(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("measured")
-    assert run_stages(write_job(folder), folder / "out", "measure", World()) == 0
-    return read_job(folder / "job.toml"), mpihod.open_results(folder / "out").measurements
-
-
 @pytest.mark.parametrize(
     ("hod", "samples", "two_halo"),
     [
@@ -93,11 +81,10 @@ def measured(tmp_path_factory):
 )
 def test_a_likelihood_is_the_same_to_the_last_bit_in_any_batch(measured, hod, samples, two_halo):
     job, measurements = measured
-    chosen = job.all_samples[:samples]
     likelihood = likelihood_of(
         job.model_copy(update={"priors": {}}),
-        chosen,
-        [measurements[one.name] for one in chosen],
+        job.all_samples[:samples],
+        measurements[:samples],
         job.model.model_copy(update={"hod": hod, "two_halo": two_halo}),
     )
     batch = likelihood.prior.draw(101, np.random.default_rng(0))

@@ -26,7 +26,7 @@ def test_the_likelihood_is_a_gaussian_density_times_students_w(freedom):
         rng.normal(size=(4, 5)),
         rng.normal(size=(4, 5)) * (np.arange(5) > 0),
     )
-    noise = Noise(data, np.ones(5), np.full(5, 1e30), whitening(covariance, "test"), 1, freedom)
+    noise = Noise(data, covariance, np.full(5, 1e30), whitening(covariance, "test"), 1, freedom)
     chi2, log_likelihood = noise.chi2_and_log_likelihood(model, doubt)
     slope, expected = covariance[1:, 0] / covariance[0, 0], []
     for row, (residual, u) in enumerate(zip(data - model, doubt, strict=True)):
@@ -44,7 +44,7 @@ def test_the_likelihood_is_a_gaussian_density_times_students_w(freedom):
 
 def test_the_optimiser_and_the_sampler_see_one_chi2():
     model = np.random.default_rng(1).uniform(0.5, 3, (6, 3))
-    noise = Noise(np.ones(3), np.ones(3), np.array([0.8, 2, 1e30]), np.triu(np.ones((3, 3))), 0, 0.0)
+    noise = Noise(np.ones(3), np.eye(3), np.array([0.8, 2, 1e30]), np.triu(np.ones((3, 3))), 0, 0.0)
     chi2, _ = noise.chi2_and_log_likelihood(model, 0 * model)
     assert chi2 == pytest.approx(np.sum(noise.whitened(model) ** 2, axis=1))
 

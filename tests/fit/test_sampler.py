@@ -34,7 +34,9 @@ class BentRidge(Likelihood):
 def bent_ridge():
     prior = make_prior({"x": (0.0, 5.0), "y": (-2.0, 2.0), "z": (0.0, 3.0)}, [("z", "x")])
     error = np.array([0.15, 0.2, 0.6])
-    noise = Noise(np.zeros(3), error, np.full(3, 1e30), np.diag(1 / error), densities=0, freedom=0.0)
+    noise = Noise(
+        np.zeros(3), np.diag(error**2), np.full(3, 1e30), np.diag(1 / error), densities=0, freedom=0.0
+    )
     return BentRidge(prior, parts=(), noise=noise, spans=())
 
 
