@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
@@ -30,6 +31,9 @@ log = logging.getLogger(__name__)
 
 Stage = Literal["measure", "fit", "report", "run"]
 UNCONVERGED = 3
+
+_FOR_REPORT = ("zeus", "mpihod.report.document")
+_SLOW_TO_IMPORT = {"measure": (), "fit": ("zeus",), "report": _FOR_REPORT, "run": _FOR_REPORT}
 
 
 def checked_plan(job_file: Path, world: World) -> Plan:
@@ -58,7 +62,7 @@ def run_stages(job_file: Path, folder: Path, stage: Stage, world: World) -> int:
     with ExitStack() as locks:
         statuses = []
         if not only_showing:
-            measure(plan, store, world, locks)
+            measure(plan, store, world, locks, _SLOW_TO_IMPORT[stage])
             if stage != "measure":
                 statuses = fit_samples(plan, store, world)
         results = world.from_root(partial(_publish, plan, store, locks), large=True)
@@ -89,8 +93,11 @@ def _publish(plan: Plan, store: Store, locks: ExitStack) -> Results:
     return publish_tables(plan, store)
 
 
-def measure(plan: Plan, store: Store, world: World, locks: ExitStack) -> None:
-    """Take the folder, for as long as `locks` is open, and make every measurement that it lacks."""
+def measure(plan: Plan, store: Store, world: World, locks: ExitStack, preload: Sequence[str] = ()) -> None:
+    """Take the folder, for as long as `locks` is open, and make every measurement that it lacks.
+
+    While the root reads the catalogues, the other ranks import the modules in `preload`.
+    """
     counting = world.from_root(partial(measuring.needs_counting, plan, store))
     drawing = counting and bool(plan.mocks)
     if drawing:
@@ -114,6 +121,8 @@ def measure(plan: Plan, store: Store, world: World, locks: ExitStack) -> None:
         arranged = measuring.prepare_counts(plan, store, survey)
         return None if all(map(store.has, plan.counts.values())) else arranged
 
+    for module in preload if counting and world.rank else ():
+        import_module(module)
     if arranged := world.from_root(prepare, large=True):
         measuring.count_pairs(plan, store, world, arranged)
     if plan.counts and plan.job.clustering.errors == "mocks":
@@ -145,13 +154,14 @@ def has_report(store: Store, task: Task) -> bool:
 
 
 def _report(plan: Plan, store: Store, world: World, results: Results) -> None:
-    from mpihod.report.document import report_pieces, write_page
-    from mpihod.report.page import Preview, write_and_preview
-
     task = report_task(plan, dict(results.missing))
     if world.from_root(partial(has_report, store, task)):
         return
     world.from_root(partial(store.write_note, "report", ""))
+    # Loaded after the last wait for the root, so that ranks that have them already can begin.
+    from mpihod.report.document import report_pieces, write_page
+    from mpihod.report.page import Preview, write_and_preview
+
     pieces = report_pieces(plan.job, results)
 
     def make(number: int) -> Preview:
