@@ -75,6 +75,17 @@ class Likelihood:
         """Whether a batch costs more than sending it to other ranks."""
         return len(self.parts) > 1 or not self.parts[0].hod.is_batched
 
+    def of_part(self, number: int) -> "Likelihood":
+        """One sample's alone, in the free parameters that it depends on."""
+        part, span, noise = self.parts[number], self.spans[number], self.noise
+        used = [column for column in (*part.columns, part.contamination_column) if column is not None]
+        return Likelihood(
+            prior=self.prior.of_some(self.prior.selection[:, used].sum(axis=1) > 0),
+            parts=(part,),
+            noise=Noise.given([part.target], noise.covariance[span, span], noise.scales[span], noise.freedom),
+            spans=(slice(0, span.stop - span.start),),
+        )
+
     def predict(self, free: FloatArray) -> tuple[FloatArray, FloatArray | None]:
         """The model of the data, and by how much each pair of nested thresholds is out of order."""
         return self._predict(free)[:2]

@@ -16,6 +16,7 @@ Residuals = Callable[[FloatArray], FloatArray]
 _CANDIDATES, _STARTS = 256, 6
 _STEP = 1e-6  # of the prior's width, for derivatives
 _WALL_STEEPNESS, _WALL_MARGIN = 1e3, 2e-3
+_DENSITY_OF_NONE = 1e-20  # per Mpc³, far below one in the observable universe
 
 
 def residual_function(likelihood: Likelihood, *, softened: bool = False) -> Residuals:
@@ -68,7 +69,14 @@ def optimise(likelihood: Likelihood, crew: Crew, rng: np.random.Generator) -> Fl
     candidates = prior.draw(_CANDIDATES, rng)
     starts = candidates[np.argsort(np.sum(softened(candidates) ** 2, axis=1))[:_STARTS]]
     ends = np.array(deal(crew, _descend_roughly, list(starts)))
-    return descend(exact, ends[np.argmin(np.sum(exact(ends) ** 2, axis=1))], prior, 1e-5)
+    best = descend(exact, ends[np.argmin(np.sum(exact(ends) ** 2, axis=1))], prior, 1e-5)
+    for part in likelihood.parts:
+        if part.tables(part.moments(prior.expand(best[np.newaxis]))).n_g.item() < _DENSITY_OF_NONE:
+            raise InputError(
+                f"The best HOD within the priors puts no galaxy in {part.target.measurement.name!r}. "
+                "Widen them, and check the job's units."
+            )
+    return best
 
 
 def _descend_roughly(likelihood: Likelihood, start: FloatArray) -> FloatArray:

@@ -1,7 +1,9 @@
 """Flat priors, with parameters that may be fixed, tied to one another or kept in order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Self
 
 import numpy as np
 
@@ -30,6 +32,20 @@ class Prior:
 
     def contains(self, free: FloatArray) -> BoolArray:
         return np.logical_and.reduce(free @ self.faces < self.limits, axis=-1)
+
+    def of_some(self, kept: BoolArray) -> Self:
+        """The prior of these free parameters alone. `expand` gives nonsense for the others."""
+        own = np.count_nonzero(self.faces[~kept], axis=0) == 0
+        return replace(
+            self,
+            free=tuple(compress(self.free, kept)),
+            lower=self.lower[kept],
+            upper=self.upper[kept],
+            selection=self.selection[kept],
+            faces=self.faces[kept][:, own],
+            limits=self.limits[own],
+            face_names=tuple(compress(self.face_names, own)),
+        )
 
     def draw(self, count: int, rng: np.random.Generator) -> FloatArray:
         """Each step redraws one parameter between its neighbours, so tight orderings cost nothing."""

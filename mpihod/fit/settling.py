@@ -23,11 +23,10 @@ _AMPLITUDE_PER_DENSITY = 0.5
 def settled(likelihood: Likelihood) -> Likelihood:
     """As far as the two-halo term rules, residuals become linear, with errors that hold at the best fit."""
     noise = likelihood.noise
-    best = optimise(likelihood, Alone(likelihood), random_stream(0, "first fit"))[np.newaxis]
-    model, values = likelihood.predict(best)[0][0], likelihood.prior.expand(best)
+    model, values_by_part = first_fit(likelihood)
     stretch, scales = np.ones(len(model)), noise.scales.copy()
     density, one_halo, amplitude = np.zeros((3, len(model)))
-    for part, span in zip(likelihood.parts, likelihood.spans, strict=True):
+    for part, span, values in zip(likelihood.parts, likelihood.spans, values_by_part, strict=True):
         target, unseen = part.target, unseen_density(part.target)
         w = slice(span.start, span.stop - target.fit_n_g)
         n_g, share = slice(w.stop, span.stop), _one_halo_share(part, values)
@@ -41,6 +40,19 @@ def settled(likelihood: Likelihood) -> Likelihood:
     covariance += np.outer(density + one_halo, density + one_halo) + np.outer(amplitude, amplitude)
     targets = [part.target for part in likelihood.parts]
     return replace(likelihood, noise=Noise.given(targets, covariance, scales, noise.freedom))
+
+
+def first_fit(likelihood: Likelihood) -> tuple[FloatArray, list[FloatArray]]:
+    """The model of all the data, and the parameters for each sample.
+
+    Samples with HODs of their own are fitted one by one. A descent in all their parameters at once stalls at
+    the walls that keep thresholds in order, and where it stalls depends on rounding.
+    """
+    if len(likelihood.parts) > 1 and not likelihood.parts[0].hod.shares_parameters:
+        fits = [first_fit(likelihood.of_part(number)) for number in range(len(likelihood.parts))]
+        return np.concatenate([model for model, _ in fits]), [values for _, (values,) in fits]
+    best = optimise(likelihood, Alone(likelihood), random_stream(0, "first fit"))[np.newaxis]
+    return likelihood.predict(best)[0][0], [likelihood.prior.expand(best)] * len(likelihood.parts)
 
 
 def _one_halo_share(part: Part, values: FloatArray) -> FloatArray:
