@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -124,6 +124,8 @@ def _attempt(store: Store, task: Task, work: Callable[[], Any]) -> int:
 
 def _fit_hod(job: Job, store: Store, fit: FitTask, likelihood: Likelihood, crew: Any) -> FitOutcome:
     task = fit.task
+    if crew:  # errors that rest on a first fit can differ a little between kinds of processor
+        crew.amend(partial(replace, noise=likelihood.noise))
     resume = store.load(task, Chain, CHECKPOINT) if store.has(task, CHECKPOINT) else None
     if resume:
         log.info("%s: resuming after step %d", task.name, resume.steps)

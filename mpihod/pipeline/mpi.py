@@ -210,12 +210,20 @@ class _Crew:
                 raise reply
         return replies
 
+    def amend(self, change: Callable[[Any], Any]) -> None:
+        """The other ranks go on with `change(context)` as their context."""
+        for rank in range(1, self.size):
+            self.comm.send(change, dest=rank, tag=_ASK)
+
     def serve(self) -> None:
         # Get ready while the leader does. A fault recurs in `_work`, which reports it.
         with suppress(Exception):
             self.context()
         while request := _receive(self.comm, 0, _ASK):
-            self.comm.send(self._work(*request), dest=0, tag=_ANSWER)
+            if callable(request):
+                self.context = cache(lambda change=request, before=self.context: change(before()))
+            else:
+                self.comm.send(self._work(*request), dest=0, tag=_ANSWER)
 
     def dismiss(self) -> None:
         for rank in range(1, self.size):

@@ -70,6 +70,15 @@ cli._dispatch = lambda options, world: world.map(work, range(3))
 sys.exit(cli.main(["run", "job.toml"]))
 """
 
+SETTLE_OTHERWISE = """
+import os, sys
+from mpihod import cli
+from mpihod.fit import settling
+
+settling._AMPLITUDE_PER_DENSITY += int(os.environ["PMI_RANK"])
+sys.exit(cli.main(sys.argv[1:]))
+"""
+
 
 def test_eight_ranks_share_tasks_faults_and_memory(tmp_path):
     status, output = run(tmp_path / "found.json", ranks=8, program=("-c", EXERCISE))
@@ -114,6 +123,15 @@ def test_the_pool_gives_the_serial_result(serial_own_hod, tmp_path):
     assert contents(tmp_path / "out", TABLES) == contents(serial_own_hod, TABLES)
     (pooled,), (alone,) = (mpihod.open_results(folder).fits for folder in (tmp_path / "out", serial_own_hod))
     assert np.array_equal(pooled.log_posterior, alone.log_posterior)
+
+
+def test_a_joint_fit_has_one_covariance_though_its_ranks_would_settle_on_others(tmp_path):
+    joint = {', { name = "west", z = [0.7, 1.0] }': "", "model = { ": "model = { joint = true, "}
+    job = write_job(tmp_path, joint | POOLED)
+    assert run_stages(job, tmp_path / "alone", "fit", World()) == 0
+    status, output = run("fit", job, "--out", tmp_path / "two", ranks=2, program=("-c", SETTLE_OTHERWISE))
+    assert status == 0, output
+    assert contents(tmp_path / "two") == contents(tmp_path / "alone")
 
 
 @pytest.mark.parametrize("fault", ["1 / 0", "__import__('os').kill(__import__('os').getpid(), 9)"])
