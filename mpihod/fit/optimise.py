@@ -48,6 +48,7 @@ def jacobian(residuals: Residuals, free: FloatArray, prior: Prior) -> FloatArray
     return (values[1:] - values[0]).T / steps
 
 
+@np.errstate(over="ignore")  # a trial step to an all but empty sample, which is then refused
 def descend(residuals: Residuals, start: FloatArray, prior: Prior, tolerance: float) -> FloatArray:
     width = prior.upper - prior.lower
     lower, upper = prior.lower + 1e-9 * width, prior.upper - 1e-9 * width
@@ -66,10 +67,13 @@ def optimise(likelihood: Likelihood, crew: Crew, rng: np.random.Generator) -> Fl
     """The best of several descents, each from one of the best of many draws from the prior."""
     prior = likelihood.prior
     softened, exact = residual_function(likelihood, softened=True), residual_function(likelihood)
-    candidates = prior.draw(_CANDIDATES, rng)
+    candidates = _alike_for_all(likelihood, prior.draw(_CANDIDATES, rng))
     starts = candidates[np.argsort(np.sum(softened(candidates) ** 2, axis=1))[:_STARTS]]
     ends = np.array(deal(crew, _descend_roughly, list(starts)))
     best = descend(exact, ends[np.argmin(np.sum(exact(ends) ** 2, axis=1))], prior, 1e-5)
+    if likelihood.nested:  # the walls are not rigid, but thresholds that are alike are in order
+        way_back = best + np.append(0, np.geomspace(1e-3, 1, 32))[:, np.newaxis] * (starts[0] - best)
+        best = way_back[np.argmax(likelihood.log_posterior(way_back))]
     for part in likelihood.parts:
         if part.tables(part.moments(prior.expand(best[np.newaxis]))).n_g.item() < _DENSITY_OF_NONE:
             raise InputError(
@@ -77,6 +81,16 @@ def optimise(likelihood: Likelihood, crew: Crew, rng: np.random.Generator) -> Fl
                 "Widen them, and check the job's units."
             )
     return best
+
+
+def _alike_for_all(likelihood: Likelihood, free: FloatArray) -> FloatArray:
+    """Give every threshold the first one's HOD. Far out of order, the walls between them have no slope."""
+    if not likelihood.nested:
+        return free
+    prior, values = likelihood.prior, likelihood.prior.expand(free)
+    for part in likelihood.parts[1:]:
+        values[:, part.columns] = values[:, likelihood.parts[0].columns]
+    return values[:, [prior.names.index(name) for name in prior.free]]
 
 
 def _descend_roughly(likelihood: Likelihood, start: FloatArray) -> FloatArray:

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from mpihod.errors import InputError
+from mpihod.fit.crew import Alone
 from mpihod.fit.joint_covariance import unseen_density
+from mpihod.fit.optimise import optimise
 from mpihod.fit.residuals import residuals_of, variance_ratio
 from mpihod.fit.settling import first_fit, one_halo_response, settled
 from mpihod.fit.target import Target
@@ -103,3 +105,11 @@ def test_priors_that_leave_a_sample_empty_are_named_as_the_cause(measured):
     model = job.model.model_copy(update={"hod": "leauthaud11"})
     with pytest.raises(InputError, match=r"priors puts no galaxy in 'z0\.4-0\.7_m10'"):
         likelihood_of(job, job.all_samples[:2], measurements, model)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["in order", "out of order"])
+def test_the_best_joint_fit_keeps_its_thresholds_in_order(measured, order):
+    job, measurements = measured
+    likelihood = unsettled(job.model_copy(update={"priors": {}}), measurements[::order])
+    best = [optimise(likelihood, Alone(likelihood), np.random.default_rng(seed)) for seed in range(4)]
+    assert np.all(np.isfinite(likelihood.log_posterior(np.array(best))))
