@@ -2,6 +2,7 @@
 
 import importlib.metadata
 from functools import partial
+from pathlib import Path
 
 from mpihod import storage
 from mpihod.errors import InputError
@@ -13,6 +14,7 @@ from mpihod.pipeline.fitting import FitOutcome
 from mpihod.pipeline.measuring import SurveyRecord
 from mpihod.pipeline.plan import MAIN_MODEL, Plan, haloes_of
 from mpihod.pipeline.store import Store, Task
+from mpihod.pipeline.world import World
 from mpihod.report.results import Results
 from mpihod.report.summary import as_ecsv, summary_table, wtheta_table
 from mpihod.version import VERSION
@@ -31,8 +33,8 @@ _LIBRARIES = (
 )
 
 
-def gather_results(plan: Plan, store: Store) -> Results:
-    """Whatever is there, and the names of what is not."""
+def gather_results(plan: Plan, store: Store, truths: dict[str, dict[str, float]] | None = None) -> Results:
+    """Whatever is there, and the names of what is not. `truths` are `mock_truths`, if already at hand."""
     job, missing = plan.job, {}
 
     def is_there(task: Task) -> bool:
@@ -54,7 +56,6 @@ def gather_results(plan: Plan, store: Store) -> Results:
     fits: dict[str, tuple[HodFit, ...]] = {}
     for variant, outcome in outcomes:
         fits[variant] = (*fits.get(variant, ()), outcome.fit)
-    from_mocks = job.catalogue_samples if len(plan.mocks) == len(job.fields) else []
     return Results(
         units=job.units,
         job=job.model_dump_json(indent=1),
@@ -66,9 +67,15 @@ def gather_results(plan: Plan, store: Store) -> Results:
         variants=fits,
         simple_fits=simple_fits,
         simulations={name: one for _, outcome in outcomes for name, one in outcome.simulations.items()},
-        truths={sample.name: truth for sample in from_mocks if (truth := truth_of(plan, sample))},
+        truths=mock_truths(plan, World()) if truths is None else truths,
         missing=missing,
     )
+
+
+def mock_truths(plan: Plan, world: World) -> dict[str, dict[str, float]]:
+    samples = plan.job.catalogue_samples if len(plan.mocks) == len(plan.job.fields) else []
+    truths = world.map(partial(truth_of, plan), samples)
+    return {sample.name: truth for sample, truth in zip(samples, truths, strict=True) if truth}
 
 
 def truth_of(plan: Plan, sample: Sample) -> dict[str, float]:
@@ -84,10 +91,8 @@ def truth_of(plan: Plan, sample: Sample) -> dict[str, float]:
         return {}
 
 
-def publish_tables(plan: Plan, store: Store) -> Results:
-    results = gather_results(plan, store)
-    storage.save(store.folder / "results.h5", results)
+def write_tables(results: Results, folder: Path) -> None:
+    storage.save(folder / "results.h5", results)
     if results.measurements:
-        storage.write_whole(store.folder / "wtheta.ecsv", as_ecsv(wtheta_table(results)))
-    storage.write_whole(store.folder / "summary.ecsv", as_ecsv(summary_table(results)))
-    return results
+        storage.write_whole(folder / "wtheta.ecsv", as_ecsv(wtheta_table(results)))
+    storage.write_whole(folder / "summary.ecsv", as_ecsv(summary_table(results)))

@@ -4,12 +4,12 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from mpihod.errors import InputError
 from mpihod.hod.registry import BUILT_IN
@@ -20,7 +20,7 @@ from mpihod.pipeline.fitting import FitOutcome, fit_samples
 from mpihod.pipeline.mock_covariance import measure_with_mocks
 from mpihod.pipeline.plan import Plan, make_plan
 from mpihod.pipeline.progress import announce, with_progress
-from mpihod.pipeline.publishing import publish_tables, truth_of
+from mpihod.pipeline.publishing import gather_results, mock_truths, truth_of, write_tables
 from mpihod.pipeline.store import Store, Task
 from mpihod.pipeline.world import World
 from mpihod.report.results import Results
@@ -65,9 +65,12 @@ def run_stages(job_file: Path, folder: Path, stage: Stage, world: World) -> int:
             measure(plan, store, world, locks, _SLOW_TO_IMPORT[stage])
             if stage != "measure":
                 statuses = fit_samples(plan, store, world)
-        results = world.from_root(partial(_publish, plan, store, locks), large=True)
-        if stage in ("report", "run"):
-            _report(plan, store, world, results)
+        results = world.from_root(partial(_gather, plan, store, locks, mock_truths(plan, world)), large=True)
+        task = report_task(plan, dict(results.missing))
+        if stage in ("report", "run") and not world.from_root(partial(has_report, store, task)):
+            _write_tables_and_report(plan, store, world, results, task)
+        else:
+            world.from_root(partial(write_tables, results, folder))
     if world.rank == 0:
         print(
             closing_words(
@@ -85,12 +88,12 @@ def _exit_status(statuses: list[int], converged: bool) -> int:
     return min(filter(None, statuses), default=0 if converged else UNCONVERGED)
 
 
-def _publish(plan: Plan, store: Store, locks: ExitStack) -> Results:
+def _gather(plan: Plan, store: Store, locks: ExitStack, truths: dict[str, dict[str, float]]) -> Results:
     locks.enter_context(store.writing_outputs())
     if store.note("outputs") != plan.key:
         with store.claim(shared=True):  # refused while a run of another job has the folder
             store.set_aside_outputs_of_other_jobs(plan.key)
-    return publish_tables(plan, store)
+    return gather_results(plan, store, truths)
 
 
 def measure(plan: Plan, store: Store, world: World, locks: ExitStack, preload: Sequence[str] = ()) -> None:
@@ -153,10 +156,7 @@ def has_report(store: Store, task: Task) -> bool:
     return store.note("report") == task.key and (store.folder / "report.html").exists()
 
 
-def _report(plan: Plan, store: Store, world: World, results: Results) -> None:
-    task = report_task(plan, dict(results.missing))
-    if world.from_root(partial(has_report, store, task)):
-        return
+def _write_tables_and_report(plan: Plan, store: Store, world: World, results: Results, task: Task) -> None:
     world.from_root(partial(store.write_note, "report", ""))
     # Loaded after the last wait for the root, so that ranks that have them already can begin.
     from mpihod.report.document import report_pieces, write_page
@@ -168,12 +168,18 @@ def _report(plan: Plan, store: Store, world: World, results: Results) -> None:
         with store.running(Task("draw", pieces[number].name, task.key)):
             return write_and_preview(pieces[number], store.folder)
 
+    def after_the_tables(draw: Callable[[int], Preview], numbers: Sequence[int]) -> list[Any]:
+        """The root writes the tables while the other ranks begin to draw."""
+        work: list[Callable[[], Any]] = [partial(write_tables, results, store.folder)]
+        work += [partial(draw, number) for number in numbers]
+        return world.map(lambda one: one(), work)[1:]
+
     def finish() -> None:
         with store.running(task):
             write_page(plan.job, results, pieces, previews, store.folder)
             store.write_note("report", task.key)
 
-    previews = with_progress(world, "Drawing figures", make, range(len(pieces)))
+    previews = with_progress(world, "Drawing figures", make, range(len(pieces)), after_the_tables)
     world.from_root(finish)
 
 
