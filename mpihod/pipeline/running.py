@@ -168,18 +168,15 @@ def _write_tables_and_report(plan: Plan, store: Store, world: World, results: Re
         with store.running(Task("draw", pieces[number].name, task.key)):
             return write_and_preview(pieces[number], store.folder)
 
-    def after_the_tables(draw: Callable[[int], Preview], numbers: Sequence[int]) -> list[Any]:
-        """The root writes the tables while the other ranks begin to draw."""
-        work: list[Callable[[], Any]] = [partial(write_tables, results, store.folder)]
-        work += [partial(draw, number) for number in numbers]
-        return world.map(lambda one: one(), work)[1:]
-
     def finish() -> None:
         with store.running(task):
             write_page(plan.job, results, pieces, previews, store.folder)
             store.write_note("report", task.key)
 
-    previews = with_progress(world, "Drawing figures", make, range(len(pieces)), after_the_tables)
+    # The root writes the tables while the other ranks begin to draw.
+    work: list[Callable[[], Any]] = [partial(write_tables, results, store.folder)]
+    work += [partial(make, number) for number in range(len(pieces))]
+    _, *previews = with_progress(world, "Drawing figures", lambda one: one(), work)
     world.from_root(finish)
 
 
