@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.chebyshev import cheb2poly, chebinterpolate
+from scipy.special import erfc
 
 from mpihod.arrays import FloatArray
 from mpihod.compiled import compiled
@@ -22,9 +24,11 @@ _ONSET_WEIGHTS = (_u + 1) / 2 * _du
 
 _SERIES_FROM_DEX, _SERIES_TERMS = 0.45, 12  # good to 5e-8 for any α from 0 to 10
 
-_ERF_REACH, _ERF_NODES_PER_UNIT = 6.0, 64
-_x = np.arange(-_ERF_REACH, _ERF_REACH + 1e-9, 1 / _ERF_NODES_PER_UNIT)
-_ERF_VALUE, _ERF_SLOPE = np.array([math.erfc(-x) / 2 for x in _x]), np.exp(-(_x**2)) / np.sqrt(np.pi)
+# The 16th root of ½ erfc is close to a polynomial, here in u from −1 to 1.
+_ERF_REACH, _ERFC_DEGREE = 6.0, 18
+_ERFC_ROOT = cheb2poly(
+    chebinterpolate(lambda u: (erfc((u + 1) * _ERF_REACH / 2) / 2) ** (1 / 16), _ERFC_DEGREE)
+)
 
 
 @dataclass(frozen=True)
@@ -85,9 +89,15 @@ def _central(log_mass: float, log_m_min: float, sigma_log_m: float) -> float:
 
 
 @compiled
-def _rate(mass: float, m0: float, m1: float, alpha: float) -> float:
+def _ln_excess(mass_over_m0: float) -> float:
+    """ln(M / M0 − 1), which is −∞ up to M0."""
+    return math.log(mass_over_m0 - 1) if mass_over_m0 > 1 else -math.inf
+
+
+@compiled
+def _rate(ln_excess: float, log_m0: float, log_m1: float, alpha: float) -> float:
     """λ = ((M − M0) / M1)^α."""
-    return math.exp(alpha * math.log((mass - m0) / m1)) if mass > m0 else 0.0
+    return math.exp(alpha * (ln_excess + _LN10 * (log_m0 - log_m1))) if ln_excess > -math.inf else 0.0
 
 
 @compiled
@@ -95,10 +105,10 @@ def _central_and_rate(values: FloatArray, log_mass: FloatArray) -> tuple[FloatAr
     mass = 10.0**log_mass
     centrals, rate = np.empty((len(values), len(mass))), np.empty((len(values), len(mass)))
     for row, (log_m_min, sigma_log_m, log_m0, log_m1, alpha) in enumerate(values):
-        m0, m1 = 10.0**log_m0, 10.0**log_m1
+        m0 = 10.0**log_m0
         for cell in range(len(mass)):
             centrals[row, cell] = _central(log_mass[cell], log_m_min, sigma_log_m)
-            rate[row, cell] = _rate(mass[cell], m0, m1, alpha)
+            rate[row, cell] = _rate(_ln_excess(mass[cell] / m0), log_m0, log_m1, alpha)
     return centrals, rate
 
 
@@ -121,13 +131,12 @@ def _spread(cells: FloatArray, position: float, amount: float) -> None:
 
 
 @compiled
-def _tabulated_central(x: float) -> float:
-    """½ [1 + erf(x)] to 1e-9, by a Taylor step from the nearest node, at a fifth of erf's cost."""
-    x = min(max(x, -_ERF_REACH), _ERF_REACH)
-    node = np.uint32((x + _ERF_REACH) * _ERF_NODES_PER_UNIT + 0.5)
-    x0 = node / _ERF_NODES_PER_UNIT - _ERF_REACH
-    d = x - x0
-    return _ERF_VALUE[node] + _ERF_SLOPE[node] * d * (1 - d * (x0 - d * (2 * x0 * x0 - 1) * (1 / 3)))
+def _quick_central(x: float) -> float:
+    """½ [1 + erf(x)] to 1e-9, in a form that vectorises."""
+    u, root = min(abs(x) * (2 / _ERF_REACH) - 1, 1.0), 0.0
+    for power in range(_ERFC_DEGREE, -1, -1):
+        root = root * u + _ERFC_ROOT[power]
+    return root**16 if x < 0 else 1 - root**16
 
 
 @compiled
@@ -136,9 +145,14 @@ def _moments(values: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, Floa
     cells, step = len(log_mass), log_mass[1] - log_mass[0]
     onset_dex = _ONSET_CELLS * step
     moments = np.zeros((3, len(values), cells))
-    inverse_mass, power_law = np.empty((2, cells))
+    inverse_mass, power_law, ln_excess = np.empty((3, cells))
     _fill_geometric(inverse_mass, 10.0 ** -log_mass[0], 10.0**-step)
     series = np.empty(_SERIES_TERMS)
+    # The Gauss rule moves with M0, so these serve every row.
+    onset_excess, onset_cells = np.empty((2, len(_ONSET_NODES)))
+    for node, t in enumerate(_ONSET_NODES):
+        onset_excess[node] = _ln_excess(math.exp(_LN10 * t * onset_dex))
+        onset_cells[node] = (1 - _grid_share(t)) * _ONSET_WEIGHTS[node] * _ONSET_CELLS
 
     def cell_above(log_m: float) -> int:
         return int(min(max((log_m - log_mass[0]) / step + 1, 0), cells))
@@ -152,13 +166,16 @@ def _moments(values: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, Floa
             cell_above(log_m_min + _ERF_REACH / per_sigma),
         )
         for cell in range(np.uint64(first), np.uint64(full)):
-            centrals[cell] = _tabulated_central((log_mass[cell] - log_m_min) * per_sigma)
+            centrals[cell] = _quick_central((log_mass[cell] - log_m_min) * per_sigma)
         centrals[full:] = 1
 
-        m0, m1 = math.exp(_LN10 * log_m0), math.exp(_LN10 * log_m1)
+        m0 = math.exp(_LN10 * log_m0)
         far = max(first, cell_above(log_m0 + max(_SERIES_FROM_DEX, onset_dex)))
-        for cell in range(max(first, cell_above(log_m0)), far):
-            rate = _rate(1 / inverse_mass[cell], m0, m1, alpha)
+        near = range(np.uint64(max(first, cell_above(log_m0))), np.uint64(far))
+        for cell in near:  # a loop of their own lets the processor overlap the logarithms
+            ln_excess[cell] = _ln_excess(1 / (inverse_mass[cell] * m0))
+        for cell in near:
+            rate = _rate(ln_excess[cell], log_m0, log_m1, alpha)
             satellites[cell] = centrals[cell] * rate * _grid_share((log_mass[cell] - log_m0) / onset_dex)
             pairs[cell] = satellites[cell] * rate
 
@@ -178,9 +195,8 @@ def _moments(values: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, Floa
         for node, t in enumerate(_ONSET_NODES):
             log_m = log_m0 + t * onset_dex
             if (log_m - log_m_min) * per_sigma > -_ERF_REACH:
-                rate = _rate(math.exp(_LN10 * log_m), m0, m1, alpha)
-                amount = _tabulated_central((log_m - log_m_min) * per_sigma) * rate
-                amount *= (1 - _grid_share(t)) * _ONSET_WEIGHTS[node] * _ONSET_CELLS
+                rate = _rate(onset_excess[node], log_m0, log_m1, alpha)
+                amount = _quick_central((log_m - log_m_min) * per_sigma) * rate * onset_cells[node]
                 _spread(satellites, (log_m - log_mass[0]) / step, amount)
                 _spread(pairs, (log_m - log_mass[0]) / step, amount * rate)
     return moments[0], moments[1], moments[2]

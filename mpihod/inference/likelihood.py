@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpihod.arrays import FloatArray, IntArray
+from mpihod.compiled import compiled
 from mpihod.inference.covariance_model import CovarianceModel, resampled_patches
 from mpihod.inference.gaussian import GaussianCore
 from mpihod.inference.massive_haloes import MassiveHaloes, log_probability_of_at_most_one
@@ -86,15 +87,15 @@ class Likelihood:
         in_field, left_out = self.massive.removed_from(population)
         model = np.concatenate([self.predict_block(key, in_field) for key in self.predictors], axis=1)
         log_probability = log_probability_of_at_most_one(left_out)
-        for name in population:
-            log_probability[~(self.density(name, in_field) > DENSITY_OF_NONE)] = _IMPOSSIBLE
+        for name, galaxies in in_field.items():
+            _rule_out_empty(log_probability, *galaxies.moments[:2], self.haloes_per_cell[name])
         excess = [
             _excess(population[lower], population[higher], self.haloes_per_cell[higher])
             for lower, higher in self.nested
         ]
-        return Evaluation(
-            model.take(self._fitted_points, axis=1), log_probability, np.transpose(excess) if excess else None
-        )
+        if len(self._fitted_points) < model.shape[1]:
+            model = model.take(self._fitted_points, axis=1)
+        return Evaluation(model, log_probability, np.transpose(excess) if excess else None)
 
     def density(self, name: str, population: Mapping[str, Galaxies]) -> FloatArray:
         return density(*population[name].moments[:2], self.haloes_per_cell[name])
@@ -105,11 +106,12 @@ class Likelihood:
 
     def log_posterior(self, free: FloatArray) -> FloatArray:
         allowed = self.prior.contains(free)
-        if allowed.all():
-            return self._chi2_and_log_likelihood(free)[1] + self.prior.log_density(free)
-        log_posterior = np.full(len(free), -np.inf)
-        log_posterior[allowed] = self._chi2_and_log_likelihood(free[allowed])[1] if allowed.any() else 0
-        return log_posterior + self.prior.log_density(free)
+        if (count := np.count_nonzero(allowed)) == len(free):
+            found = self._chi2_and_log_likelihood(free)[1]
+        else:
+            found = np.full(len(free), -np.inf)
+            found[allowed] = self._chi2_and_log_likelihood(free[allowed])[1] if count else 0
+        return found + self.prior.log_density(free) if self.prior.gaussian.size else found
 
     @cached_property
     def _fitted_points(self) -> IntArray:
@@ -122,6 +124,15 @@ class Likelihood:
         if excess is not None:
             found[:, (excess > 0).any(axis=1)] = [[np.inf], [-np.inf]]
         return found
+
+
+@compiled
+def _rule_out_empty(
+    log_probability: FloatArray, centrals: FloatArray, satellites: FloatArray, haloes: FloatArray
+) -> None:
+    for row, n_g in enumerate(density(centrals, satellites, haloes)):
+        if not n_g > DENSITY_OF_NONE:
+            log_probability[row] = _IMPOSSIBLE
 
 
 def _excess(lower: Galaxies, higher: Galaxies, haloes_per_cell: FloatArray) -> FloatArray:

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from mpihod.arrays import BoolArray, FloatArray, IntArray, random_stream
+from mpihod.compiled import compiled
 from mpihod.errors import InputError, nearest_name
 from mpihod.formulas import Formula, evaluation_order, parse_formula
 from mpihod.hod.base import Parameter
@@ -49,7 +50,8 @@ class Prior:
         return values
 
     def contains(self, free: FloatArray) -> BoolArray:
-        inside = np.logical_and.reduce(free @ self.faces < self.limits, axis=-1)
+        """For free parameters of shape (set, parameter)."""
+        inside = _all_below(free @ self.faces, self.limits)
         if self.formulas:
             values = self.expand(free)
             inside &= np.isfinite(values).all(axis=-1) & (self._beyond_formulas(values) < 0).all(axis=-1)
@@ -163,6 +165,15 @@ class Prior:
         if not widest.success or widest.x[-1] <= 0:
             raise _nothing_allowed(self.face_names[2 * len(self.free) :])
         return widest.x[:-1]
+
+
+@compiled
+def _all_below(values: FloatArray, limits: FloatArray) -> BoolArray:
+    below = np.ones(len(values), np.bool_)
+    for row in range(len(values)):
+        for column in range(len(limits)):
+            below[row] &= values[row, column] < limits[column]
+    return below
 
 
 def _nothing_allowed(orderings: Sequence[str]) -> InputError:

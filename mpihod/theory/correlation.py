@@ -8,6 +8,7 @@ from operator import add
 import numpy as np
 
 from mpihod.arrays import FloatArray
+from mpihod.compiled import compiled
 from mpihod.hod.base import Moments
 from mpihod.theory.fingers_of_god import KeptPairs
 from mpihod.theory.galaxies import Galaxies, pairs_within_haloes
@@ -100,5 +101,12 @@ class TabulatedCorrelation:
 
 
 def mean_bias(moments: Moments, tables: Tables) -> FloatArray:
-    n_g = density(*moments[:2], tables.haloes_per_cell)
-    return density(*moments[:2], tables.haloes_per_cell * tables.bias) / np.maximum(n_g, 1e-100)
+    return _mean_over_galaxies(moments.centrals, moments.satellites, tables.haloes_per_cell, tables.bias)
+
+
+@compiled
+def _mean_over_galaxies(
+    centrals: FloatArray, satellites: FloatArray, haloes: FloatArray, of_halo: FloatArray
+) -> FloatArray:
+    n_g = density(centrals, satellites, haloes)
+    return density(centrals, satellites, haloes * of_halo) / np.maximum(n_g, 1e-100)

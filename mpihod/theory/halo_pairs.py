@@ -110,11 +110,10 @@ def _shares(
     for row in range(len(centrals)):
         total = 0.0
         for node in range(len(haloes)):
-            central, satellite = centrals[row, first_cell[node] :], satellites[row, first_cell[node] :]
-            of_centrals = of_satellites = 0.0
-            for cell in range(haloes.shape[1]):
-                of_centrals += haloes[node, cell] * central[cell]
-                of_satellites += haloes[node, cell] * satellite[cell]
+            first, of_centrals, of_satellites = np.uint64(first_cell[node]), 0.0, 0.0
+            for cell in range(np.uint64(haloes.shape[1])):
+                of_centrals += haloes[node, cell] * centrals[row, first + cell]
+                of_satellites += haloes[node, cell] * satellites[row, first + cell]
             shares[row, 2 * node], shares[row, 2 * node + 1] = of_centrals, of_satellites
             total += of_centrals + of_satellites
         shares[row] *= 1 / max(total, 1e-100)
@@ -135,13 +134,8 @@ def _bilinear_form(one: FloatArray, other: FloatArray, table: FloatArray) -> Flo
                 lightest += 1
             filled_from[row] = lightest
             for kind in range(lightest, kinds):
-                target, later_a, later_b = (
-                    pairs[row, kind * (2 * kinds - kind + 1) // 2 :],
-                    a[kind:],
-                    b[kind:],
-                )
-                this_a, this_b = a[kind], b[kind]
-                for partner in range(kinds - kind):
-                    target[partner] = this_a * later_b[partner] + this_b * later_a[partner]
+                start, this_a, this_b = np.uint64(kind * (2 * kinds - kind - 1) // 2), a[kind], b[kind]
+                for partner in range(np.uint64(kind), np.uint64(kinds)):
+                    pairs[row, start + partner] = this_a * b[partner] + this_b * a[partner]
         found[tile : tile + count] = product(pairs[:count], table)
     return found

@@ -73,14 +73,11 @@ class BiasedTwoHalo:
     from_excluded: FloatArray  # (output, lattice node), for the other separations
 
     def __call__(self, first: Moments, second: Moments) -> FloatArray:
-        bias = self._bias(first)
-        found = product(bias * (bias if second is first else self._bias(second)), self.from_bias_squared)
+        tables = self.haloes_per_cell, self.biased_haloes, self.biased_profile, self.from_bias_squared
+        found = _apart(*first[:2], None if second is first else second[:2], *tables)
         if self.excluded is not None:
             found += product(self.excluded(first, second), self.from_excluded)
         return found
-
-    def _bias(self, moments: Moments) -> FloatArray:
-        return _bias(*moments[:2], self.haloes_per_cell, self.biased_haloes, self.biased_profile)
 
 
 @compiled
@@ -110,6 +107,22 @@ def _one_halo(
         for output in range(found.shape[1]):
             found[row, output] *= per_pair
     return found
+
+
+@compiled
+def _apart(
+    centrals: FloatArray,
+    satellites: FloatArray,
+    other: tuple[FloatArray, FloatArray] | None,
+    haloes: FloatArray,
+    biased_haloes: FloatArray,
+    biased_profile: FloatArray,
+    from_bias_squared: FloatArray,
+) -> FloatArray:
+    """The two-halo term where no haloes overlap. `other` has a second sample's centrals and satellites."""
+    bias = _bias(centrals, satellites, haloes, biased_haloes, biased_profile)
+    other_bias = bias if other is None else _bias(other[0], other[1], haloes, biased_haloes, biased_profile)
+    return product(bias * other_bias, from_bias_squared)
 
 
 @compiled
