@@ -20,6 +20,9 @@ def join_world() -> World:
     if started == 1 or (started is None and not any(name in os.environ for name in _OTHER_LAUNCHERS)):
         return World()
     try:
+        import mpi4py
+
+        mpi4py.rc.thread_level = "serialized"  # all that is needed; more makes some libraries slower
         from mpihod.parallel.mpi import MpiWorld
     except (ImportError, RuntimeError):
         if started is None:

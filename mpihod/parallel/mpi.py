@@ -1,5 +1,6 @@
 """The world on MPI. Importing this starts MPI."""
 
+import logging
 import os
 import pickle
 import re
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,6 +19,8 @@ from mpi4py import MPI
 from mpihod.errors import InputError
 from mpihod.interrupts import Interrupted, stop_requested
 from mpihod.parallel.world import Item, Result, World, allowed_cpus
+
+log = logging.getLogger(__name__)
 
 # Every rank learns of these and leaves in good order. Any other exception aborts the job.
 _EXPECTED = (InputError, Interrupted)
@@ -52,6 +56,11 @@ def _unlink_mpich_memory() -> None:
             Path(name.decode()).unlink(missing_ok=True)
 
 
+def _allows_dispatcher() -> bool:
+    """Whether a second thread may call MPI, while the first does not."""
+    return MPI.Query_thread() >= MPI.THREAD_SERIALIZED
+
+
 class MpiWorld(World):
     def __init__(self) -> None:
         self._comm = MPI.COMM_WORLD
@@ -60,6 +69,11 @@ class MpiWorld(World):
         self._node_leaders = self._comm.Split(0 if self._node.rank == 0 else MPI.UNDEFINED, key=self.rank)
         self._cpus_on_node = len(set().union(*self._node.allgather(allowed_cpus())))
         _unlink_mpich_memory()
+        if self.rank == 0 and not _allows_dispatcher():
+            log.warning(
+                "This MPI library does not give MPI_THREAD_SERIALIZED, so tasks go to the ranks in turn, and "
+                "not to whichever is free. The results are the same, but the run may take longer."
+            )
 
     @property
     def cpus_per_rank(self) -> int:
@@ -158,22 +172,28 @@ class _Queue:
 
     def __init__(self, comm: MPI.Comm, count: int) -> None:
         self._comm, self._count, self._next = comm, count, comm.size
+        self._rank = comm.rank  # asking for it is a call to MPI, which the dispatcher's must not overlap
         self._lock = threading.Lock()
         self.cancelled = False
 
     def __iter__(self) -> Iterator[int]:
+        if _allows_dispatcher():
+            return self._on_demand()
+        return takewhile(lambda _: not self.cancelled, range(self._rank, self._count, self._comm.size))
+
+    def _on_demand(self) -> Iterator[int]:
         dispatcher = threading.Thread(target=self._dispatch, daemon=True)
-        if self._comm.rank == 0:
+        if self._rank == 0:
             dispatcher.start()
-        number = self._comm.rank
+        number = self._rank
         while number < self._count:
             yield number
-            if self._comm.rank == 0:
+            if self._rank == 0:
                 number = self._take(self.cancelled)
             else:
                 self._comm.send(self.cancelled, dest=0, tag=_ASK)
                 number = _receive(self._comm, 0, _ANSWER)
-        if self._comm.rank == 0:
+        if self._rank == 0:
             dispatcher.join()
 
     def _take(self, cancel: bool) -> int:
