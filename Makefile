@@ -43,4 +43,5 @@ bench: export OPENBLAS_NUM_THREADS = 1
 bench: $(DEV)
 	$(BIN)/python benchmarks/likelihood.py
 	$(BIN)/python benchmarks/counts.py
+	$(BIN)/python benchmarks/whole_commands.py
 	$(BIN)/python benchmarks/wp_counts.py $(WP_JOB)

@@ -7,11 +7,11 @@ the samples to their measurements, with the drawing of randoms and the patches. 
 from dataclasses import replace
 
 import numpy as np
-import treecorr
 from Corrfunc.mocks import DDtheta_mocks
 from Corrfunc.theory import DD
-from measuring import measure, survey_of
+from measuring import all_points, as_treecorr, measure, offsets, sky_deg, survey_of
 from timing import HEADER, JOBS, median_cpu_s, print_row
+from with_treecorr import jackknives
 
 from mpihod.arrays import FloatArray
 from mpihod.config.reading import read_job
@@ -40,42 +40,6 @@ def with_errors(job: Job, errors: str) -> Job:
     )
 
 
-def sky_deg(xyz: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Of a field that lies on the x axis, turned away from RA = 0."""
-    return np.degrees(np.arctan2(xyz[1], xyz[0])) + 90, np.degrees(np.arcsin(xyz[2]))
-
-
-def with_treecorr(region: Region, **slop: float) -> FloatArray:
-    """w and its error, of shape (sample, 2, bin)."""
-    bins = {
-        "min_sep": EDGES_DEG[0],
-        "max_sep": EDGES_DEG[-1],
-        "nbins": len(EDGES_DEG) - 1,
-        "sep_units": "deg",
-    }
-
-    def catalogue(xyz: FloatArray, label: np.ndarray) -> treecorr.Catalog:
-        ra, dec = sky_deg(xyz)
-        return treecorr.Catalog(ra=ra, dec=dec, ra_units="deg", dec_units="deg", patch=label, npatch=PATCHES)
-
-    def counts(*catalogues: treecorr.Catalog) -> treecorr.NNCorrelation:
-        pairs = treecorr.NNCorrelation(bins | slop, var_method="jackknife", cross_patch_weight="match")
-        pairs.process(*catalogues, num_threads=1)
-        return pairs
-
-    (sky,) = region.all_randoms.values()
-    randoms, found = catalogue(sky.xyz, sky.patch), []
-    rr = counts(randoms)
-    for members in region.galaxies.values():
-        galaxies = catalogue(members.xyz, members.patch)
-        dd = counts(galaxies)
-        w, variance = dd.calculateXi(rr=rr, dr=counts(galaxies, randoms))
-        # TreeCorr divides DD by N², where there are N (N − 1) ordered pairs.
-        w = w + dd.weight / dd.tot / (rr.weight / rr.tot) / (len(members) - 1)
-        found.append([w, np.sqrt(variance)])
-    return np.array(found)
-
-
 def compare_jackknives(job: Job, survey: Survey) -> None:
     plan, _, measured = measure(job, survey)
     (region,) = plan.regions
@@ -83,14 +47,10 @@ def compare_jackknives(job: Job, survey: Survey) -> None:
     own_s, default_s, exact_s = median_cpu_s(
         REPEATS,
         lambda: measure(job, survey),
-        lambda: found.update(default=with_treecorr(region)),
-        lambda: found.update(exact=with_treecorr(region, bin_slop=0)),
+        lambda: found.update(default=jackknives(*as_treecorr(region), EDGES_DEG)),
+        lambda: found.update(exact=jackknives(*as_treecorr(region), EDGES_DEG, bin_slop=0)),
     )
     w, error = found["exact"].swapaxes(0, 1)
-
-    def offsets(other: FloatArray) -> str:
-        sigmas = (other - w) / error
-        return f"{np.sqrt(np.mean(sigmas**2)):.3f} σ r.m.s. and at worst {np.abs(sigmas).max():.2f} σ"
 
     work = f"Jackknife w(θ) of {len(measured)} samples"
     print_row(
@@ -98,9 +58,9 @@ def compare_jackknives(job: Job, survey: Survey) -> None:
         own_s,
         "TreeCorr",
         default_s,
-        f"TreeCorr is off the exact w by {offsets(found['default'][:, 0])}",
+        f"TreeCorr is off the exact w by {offsets(found['default'][:, 0], w, error)}",
     )
-    own = offsets(np.array([one.w for one in measured]))
+    own = offsets(np.array([one.w for one in measured]), w, error)
     print_row(work, own_s, "TreeCorr, `bin_slop=0`", exact_s, f"mpihod is off by {own}")
 
 
@@ -123,9 +83,9 @@ def recount(region: Region, realisation: int, *, on_sky: bool, weighted: bool) -
     def positions(xyz: FloatArray) -> FloatArray:
         return np.ascontiguousarray(sky_deg(xyz) if on_sky else xyz)
 
-    (sky,) = region.all_randoms.values()
-    randoms, found = positions(sky.xyz), []
-    for members in region.galaxies.values():
+    (sky,) = set(region.randoms.values())
+    randoms, found = positions(all_points(sky, region).xyz), []
+    for members in (all_points(one, region) for one in region.galaxies.values()):
         assert members.multiplicity is not None
         drawn = members.multiplicity[:, realisation]
         galaxies = positions(np.repeat(members.xyz, drawn > 0 if weighted else drawn, axis=1))
@@ -138,7 +98,7 @@ def compare_bootstraps(job: Job, survey: Survey) -> None:
     """Corrfunc counts DD and DR, in the fastest of four ways. A few of its recounts stand for the 100."""
     plan, sums, _ = measure(job, survey)
     (region,) = plan.regions
-    of_galaxies = {key: term for key, term in plan.terms.items() if term.first.multiplicity is not None}
+    of_galaxies = {key: term for key, term in plan.terms.items() if not term.first.is_random}
     ways = [
         {"on_sky": on_sky, "weighted": weighted} for on_sky in (False, True) for weighted in (False, True)
     ]

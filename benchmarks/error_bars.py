@@ -20,7 +20,8 @@ from mpihod.mocks.calibration import fit_to_mock
 from mpihod.mocks.recipe import MockRecipe, Truths
 from mpihod.sphere import chord, unit_vectors
 from mpihod.statistics.pairs import angular_pair_counts
-from mpihod.statistics.patch_catalogue import Points, share_of_pairs
+from mpihod.statistics.patch_catalogue import share_of_pairs
+from mpihod.statistics.points import Points
 from mpihod.statistics.settings import ClusteringSettings
 
 GALAXIES = (2000, 8000)

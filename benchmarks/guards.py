@@ -25,7 +25,7 @@ from mpihod.mocks.population import MockPopulation
 from mpihod.mocks.survey import draw_catalogue
 from mpihod.parallel.store import Store
 from mpihod.pipeline.plan import make_plan
-from mpihod.pipeline.surveying import read_survey
+from mpihod.pipeline.surveying import survey_alone
 from mpihod.survey.masked_footprint import MaskedFootprint
 from mpihod.survey.settings import Box
 from mpihod.universe import Ingredients
@@ -87,7 +87,7 @@ def verdict(fields: Fields, z_bin: tuple[float, float]) -> str:
             "clustering": {"theta_deg": (0.005, 0.1)},
         }
         try:
-            _, flags = read_survey(make_plan(validated(Job, table, where="benchmark")), Store(Path(folder)))
+            _, flags = survey_alone(make_plan(validated(Job, table, where="benchmark")), Store(Path(folder)))
         except InputError as error:
             return f"refused: {error}"
     return next((f"flagged: {meaning}" for own in flags.values() for meaning in own.values()), "passed")

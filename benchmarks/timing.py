@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,7 +38,10 @@ def run_command(command: str, job: Path, folder: Path, ranks: int = 1) -> Usage:
     """Run mpihod in new processes with one thread each, so that start-up counts."""
     mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     launcher = [mpiexec or "mpiexec", "-n", str(ranks)] if ranks > 1 else []
-    arguments = [*launcher, sys.executable, "-m", "mpihod", command, str(job), "--out", str(folder)]
+    return run_process([*launcher, sys.executable, "-m", "mpihod", command, job, "--out", folder])
+
+
+def run_process(arguments: Sequence[str | Path]) -> Usage:
     one_thread, start = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}, time.monotonic()
     with subprocess.Popen(
         arguments, env=one_thread, stdout=subprocess.PIPE, stderr=subprocess.STDOUT

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 from Corrfunc.mocks import DDrppi_mocks
-from measuring import measure, survey_of
+from measuring import all_points, measure, survey_of
 from timing import median_cpu_s, print_row
 
 from mpihod.arrays import FloatArray
 from mpihod.config.reading import read_job
 from mpihod.sphere import sky_positions
-from mpihod.statistics.patch_catalogue import Points
+from mpihod.statistics.points import Points
 from mpihod.statistics.statistic import Binning
 
 REPEATS = 2
@@ -42,7 +42,7 @@ def main() -> None:
     job, survey = read_job(Path(sys.argv[1])), survey_of(Path(sys.argv[1]))
     plan, _, (measured,) = measure(job, survey)
     region, block, found = plan.regions[0], measured["wp"], []
-    points = region.galaxies[measured.name], region.randoms[measured.name]
+    points = [all_points(one[measured.name], region) for one in (region.galaxies, region.randoms)]
     own_s, peer_s = median_cpu_s(
         REPEATS,
         lambda: measure(job, survey),

@@ -25,3 +25,9 @@ def sky_positions(vectors: ArrayLike) -> tuple[FloatArray, FloatArray]:
 def chord(theta_deg: ArrayLike) -> FloatArray:
     """The straight distance between two unit vectors that are an angle theta apart."""
     return 2 * np.sin(np.radians(np.asarray(theta_deg, dtype=np.float64)) / 2)
+
+
+def frame_at(centre: FloatArray) -> FloatArray:
+    """The rotation that takes a direction to the x axis. Its rows point at it, east and north."""
+    ra, dec = np.arctan2(centre[1], centre[0]), np.arctan2(centre[2], np.hypot(centre[0], centre[1]))
+    return unit_vectors(np.degrees([ra, ra + np.pi / 2, ra]), np.degrees([dec, 0, dec + np.pi / 2]))

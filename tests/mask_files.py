@@ -1,5 +1,7 @@
 """Mask files for tests, written without the code that reads them."""
 
+import pickle
+
 import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS
@@ -17,7 +19,8 @@ def footprint_of(box=None, **settings):
 
 
 def mask_of(path, veto=False, **settings):
-    return read_mask(MaskSource(file=path, **settings), veto=veto)
+    """As another rank would get it."""
+    return pickle.loads(pickle.dumps(read_mask(MaskSource(file=path, **settings), veto=veto)))
 
 
 def scatter(box, count, seed=0):

@@ -1,6 +1,7 @@
 """Surveys of a few hundred galaxies, taken through the counting without a job."""
 
 from dataclasses import replace
+from unittest import mock
 
 import brute_force
 import numpy as np
@@ -13,8 +14,10 @@ from mpihod.statistics.count_plan import plan_counts
 from mpihod.statistics.estimation import CountedBlock, estimate_block
 from mpihod.statistics.settings import ClusteringSettings
 from mpihod.survey.randoms import REDSHIFT, Randoms
+from mpihod.survey.randoms_footprint import RandomsFootprint
 from mpihod.survey.samples import make_survey
 from mpihod.survey.settings import FieldSettings
+from mpihod.survey.traced_area import TracedArea
 from mpihod.survey.tracer import Selection
 
 EDGES_DEG = np.geomspace(0.01, 0.3, 7)
@@ -32,33 +35,19 @@ def small_survey(centre=(30, -5), galaxies=300, randoms=1200, seed=0):
     return data, rng.uniform(0.2, 2, galaxies), around(*centre, rng.uniform(-0.5, 0.5, (2, randoms)))
 
 
-class GivenSky:
-    """A footprint whose randoms are these, in this order."""
-
-    def __init__(self, randoms, weight=None, z=None, area_deg2=1.0):
-        self.area_deg2, self.count = area_deg2, len(randoms[0])
-        self.columns = {} if z is None else {REDSHIFT: z}
-        self._randoms = Randoms(*np.asarray(randoms, float), weight, area_deg2, self.columns)
-
-    def contains(self, ra_deg, dec_deg):
-        return np.ones(len(ra_deg), bool)
-
-    def sample(self, ra_deg, dec_deg, rng):
-        return self.contains(ra_deg, dec_deg)
-
-    def randoms(self, count, rng):
-        return self._randoms
+def given_sky(randoms, weight=None, z=None, area_deg2=1.0):
+    """A footprint whose randoms are these."""
+    own = Randoms(*np.asarray(randoms, float), weight, area_deg2, {} if z is None else {REDSHIFT: z})
+    return RandomsFootprint(own, TracedArea(area_deg2, area_deg2, 0.0))
 
 
 def field(data, weight, sky, members=None, z=None, name="f", z_error=0.0):
     """The inputs of a field, and its samples. `members` marks each one's galaxies, by name."""
     members = members or {"s": np.ones(len(weight), bool)}
-    settings = FieldSettings(
-        name=name, z_error=z_error, n_randoms=10**7, box={"ra_deg": (0, 1), "dec_deg": (0, 1)}
-    )
+    settings = FieldSettings(name=name, z_error=z_error, box={"ra_deg": (0, 1), "dec_deg": (0, 1)})
     catalogue = Catalogue(*data, weight, z=z, extra={key: 1.0 * kept for key, kept in members.items()})
-    if isinstance(sky, GivenSky):  # its randoms pass every sample's cut
-        sky.columns.update(dict.fromkeys(members, np.ones(sky.count)))
+    if isinstance(sky, RandomsFootprint):  # its randoms pass every sample's cut
+        sky._randoms.columns.update(dict.fromkeys(members, np.ones(sky.count)))
     z_bin = None if z is None else (0.01, 0.2)
     return (settings, sky, catalogue), [
         Selection(name=key, series=number, z=z_bin, cuts=(Cut(column=key, min=0.5),), fields=(name,))
@@ -73,9 +62,12 @@ class Counted:
         survey = make_survey(
             [one for _, selections in fields for one in selections], [inputs for inputs, _ in fields]
         )
-        self.plan = plan_counts(
-            survey, [*((name,) for name in survey.tracers), *crosses], self.settings, WITH_H, 1
-        )
+        with mock.patch(
+            "mpihod.statistics.requirements._first_bin_share", return_value=1
+        ):  # few randoms will do
+            self.plan = plan_counts(
+                survey, [*((name,) for name in survey.tracers), *crosses], self.settings, WITH_H, 1
+            )
         if parts:
             self.plan = replace(
                 self.plan, terms={key: replace(term, parts=parts) for key, term in self.plan.terms.items()}
@@ -95,6 +87,11 @@ class Counted:
         return estimate_block(self.of(*names))
 
 
-def in_given_order(catalogue, values):
-    """Values of a patch catalogue's points, in the order of its source."""
-    return values[np.argsort(catalogue.rows)]
+def points_of(catalogue):
+    return catalogue.points(catalogue.rows_in(0, len(catalogue.runs[0].start) - 1))
+
+
+def times_drawn(catalogue):
+    """Of shape (galaxy, realisation), in the order in which the galaxies were given."""
+    points = points_of(catalogue)
+    return points.multiplicity[np.argsort(points.rows)]

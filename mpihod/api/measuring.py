@@ -21,12 +21,13 @@ from mpihod.io.catalogue import Catalogue
 from mpihod.io.column_formulas import evaluated, operands
 from mpihod.io.duplicates import repeated_detections
 from mpihod.io.settings import Duplicates, Weights
-from mpihod.results.field_view import patch_of_galaxies
+from mpihod.results.field_view import shown_galaxies
 from mpihod.statistics.abundance import ABUNDANCE
 from mpihod.statistics.count_plan import plan_counts
 from mpihod.statistics.data_vector import Block, DataVector
 from mpihod.statistics.measurement import Measurement
 from mpihod.statistics.measuring import measure_cross, measure_tracer
+from mpihod.statistics.requirements import check_angles
 from mpihod.statistics.settings import ClusteringSettings, DensitySettings
 from mpihod.survey.guards import guard_survey, probe_randoms, without_density_problems
 from mpihod.survey.mismatch import check_match
@@ -34,6 +35,7 @@ from mpihod.survey.randoms import Footprint
 from mpihod.survey.samples import make_survey
 from mpihod.survey.settings import FieldSettings
 from mpihod.survey.tracer import Selection
+from mpihod.workers import Workers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,6 +220,7 @@ def _measure(
                 'one. Give duplicates="drop" to use each once (or "keep", if they are distinct).'
             )
         catalogue = catalogue.subset(~repeated, "repeated")
+    check_angles({one.name: [footprint] for one in selections}, settings)
     survey = make_survey(selections, [(field, footprint, catalogue)], truncated_nz=settings.nz == "truncated")
     flags = guard_survey(survey, cosmology)
     plan = plan_counts(survey, [*((name,) for name in survey.tracers), *crosses], settings, cosmology, seed)
@@ -232,6 +235,7 @@ def _measure(
             found,
             flags={**found.flags, **(without_density_problems(flags[name]) if density.n_g else flags[name])},
         )
-    patch[survey.fields[0].catalogue.rows] = patch_of_galaxies(survey.fields[0], plan.regions[0])
+    shown = shown_galaxies(survey.fields[0], plan.regions[0], Workers(), 0).positions[:]
+    patch[shown["row"]] = shown["patch"]
     between = measure_cross([one for one in plan.blocks if len(one.tracers) > 1], sums, settings, seed)
     return SurveyMeasurement(measurements, between.blocks, patch)

@@ -1,7 +1,7 @@
 """A field's galaxies: read, joined by ID, and cleared of missing values and repeated rows."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
@@ -15,18 +15,15 @@ from mpihod.formulas import Formula
 from mpihod.io import quantities
 from mpihod.io.column_formulas import Converter, evaluated, formula_of, with_operands
 from mpihod.io.cuts import Cut
-from mpihod.io.duplicates import MAX_CHANCE_COINCIDENCES, repeated_detections
-from mpihod.io.identifiers import as_ids, match_ids, repeats
-from mpihod.io.paths import Files
+from mpihod.io.identifiers import as_ids, match_ids
 from mpihod.io.positions import positions_deg, refuse_unlikely_degrees, states_unit
+from mpihod.io.repeats import Repeats, repeated_ids, repeated_places, rows_to_drop
 from mpihod.io.settings import CatalogueSettings
 from mpihod.io.table_formats.source import Source
 from mpihod.io.tables import has_column, load_columns, open_table
 from mpihod.settings import Column
 
 log = logging.getLogger(__name__)
-
-_ONE_OBJECT_DEG = 10 / 3600
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +62,15 @@ class Catalogue:
         everything = {one.name: getattr(self, one.name) for one in fields(self)}
         return {name: values for name, values in everything.items() if not isinstance(values, dict | None)}
 
+    @classmethod
+    def joined(cls, parts: Sequence["Catalogue"]) -> "Catalogue":
+        arrays: dict = {
+            name: np.concatenate([getattr(one, name) for one in parts]) for name in parts[0]._arrays()
+        }
+        return cls(
+            **arrays, extra={key: np.concatenate([one.extra[key] for one in parts]) for key in parts[0].extra}
+        )
+
     def subset(self, keep: BoolArray, reason: str) -> "Catalogue":
         """The galaxies to keep, with the count of the others added to `removed[reason]`."""
         changes: dict = {name: np.asarray(values)[keep] for name, values in self._arrays().items()}
@@ -81,7 +87,26 @@ class _File:
     columns: dict[str, TableColumn]
     rows: IntArray | slice
     matched: BoolArray
-    is_in_parts: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is read beside the `columns` of the settings."""
+
+    extra_columns: Sequence[Column | Cut] = ()  # each of which, or a cut's numbers, goes into `extra`
+    may_be_missing: Collection[
+        Column | Cut
+    ] = ()  # those of them that cost no rows, and hold NaN for no value
+    h: float | None = None  # for masses whose unit holds it
+
+
+@dataclass(frozen=True)
+class RowsRead:
+    """Those with a value in every column that the job uses, before any check of the catalogue as a whole."""
+
+    catalogue: Catalogue
+    path_of: Callable[[Column], Path]
+    states_unit: bool  # of the positions
 
 
 def read_catalogue(
@@ -91,18 +116,41 @@ def read_catalogue(
     may_be_missing: Collection[Column | Cut] = (),
     h: float | None = None,
 ) -> Catalogue:
-    """The galaxies that have a value in every column that the job uses.
+    """All of it, in this process. `Request` explains the arguments."""
+    main = main_table(settings, request := Request(extra_columns, may_be_missing, h))
+    found = read_rows(settings, request, main)
+    catalogue = found.catalogue
+    report_left_out(main.path, len(catalogue) + sum(catalogue.removed.values()), catalogue.removed)
+    refuse_negatives(settings, catalogue, found.path_of)
+    if not found.states_unit:
+        refuse_unlikely_degrees(found.path_of(settings.columns.ra), catalogue.ra_deg, catalogue.dec_deg)
+    rows, position = catalogue.rows, (catalogue.ra_deg, catalogue.dec_deg)
+    repeats = [Repeats() if catalogue.ids is None else repeated_ids(rows, catalogue.ids, catalogue.dec_deg)]
+    if settings.duplicates != "keep":
+        others = [one for one in (catalogue.z, catalogue.log_mstar) if one is not None]
+        repeats.append(repeated_places(rows, position, others, repeats[0].same_id))
+    dropped = rows_to_drop(settings, main.path, repeats, len(catalogue), has_parts=bool(main.parts))
+    report_left_out(main.path, len(catalogue), {reason: len(own) for reason, own in dropped.items()})
+    for reason, own in dropped.items():
+        catalogue = catalogue.subset(~np.isin(catalogue.rows, own), reason)
+    return catalogue
 
-    `extra` gets each of `extra_columns`, or a cut's numbers. Those that are also in `may_be_missing` cost
-    no rows, and hold NaN for no value. `h` converts masses whose unit holds it.
-    """
+
+def main_table(settings: CatalogueSettings, request: Request) -> Source:
     if settings.catalogue is None:
         raise InputError("The field has no `catalogue`. Give the path of its table of galaxies.")
+    return open_table(settings.catalogue, with_operands(_wanted(settings, request)), settings.table)
+
+
+def _wanted(settings: CatalogueSettings, request: Request) -> list[Column]:
+    roles = [column for _, column in settings.columns if column is not None]
+    return list(dict.fromkeys([*roles, *(column for _, (_, column) in map(_request, request.extra_columns))]))
+
+
+def read_rows(settings: CatalogueSettings, request: Request, main: Source) -> RowsRead:
     roles = {role: column for role, column in settings.columns if column is not None}
-    extras = dict(map(_request, extra_columns))
-    wanted = [*roles.values(), *(column for _, column in extras.values())]
-    files, ids, formulas = _read_files(settings, settings.catalogue, list(dict.fromkeys(wanted)))
-    path = files[0].path
+    extras, path = dict(map(_request, request.extra_columns)), main.path
+    files, ids, formulas = _read_files(settings, main, _wanted(settings, request))
 
     def file_of(column: Column) -> _File:
         return next(file for file in files if str(column) in file.columns)
@@ -127,7 +175,7 @@ def read_catalogue(
     converters: dict[str, Converter] = {
         "z": quantities.redshifts,
         "z_error": quantities.quantity_or_magnitude,
-        "log_mstar": partial(quantities.log_stellar_masses, scale=settings.mass_scale, h=h),
+        "log_mstar": partial(quantities.log_stellar_masses, scale=settings.mass_scale, h=request.h),
         "weight": quantities.any_quantity,
     }
     measured: dict = {role: values(how, roles[role]) for role, how in converters.items() if role in roles}
@@ -136,20 +184,29 @@ def read_catalogue(
 
     unusable = [(f"not in {file.path.name}", ~file.matched) for file in files[1:]]
     needed = [("position", ra_deg + dec_deg), *measured.items()]
-    optional = dict(map(_request, may_be_missing))
+    optional = dict(map(_request, request.may_be_missing))
     needed += [(str(column), extra[key]) for key, (_, column) in extras.items() if key not in optional]
     unusable += [(f"missing {name}", np.isnan(numbers)) for name, numbers in needed]
     for reason, flagged in unusable:
-        catalogue = _leave_out(path, catalogue, flagged[catalogue.rows], reason)
-    for role in sorted(measured.keys() & {"weight", "z_error"}):
-        quantities.refuse_negative(
-            path_of(roles[role]), roles[role], getattr(catalogue, role), catalogue.rows
-        )
-    if settings.position_unit is None and not states_unit(ra):
-        refuse_unlikely_degrees(sky.path, catalogue.ra_deg, catalogue.dec_deg)
-    if files[0].is_in_parts and settings.duplicates != "keep":
-        _refuse_ids_that_restart(path, catalogue)
-    return _without_repeats(settings, path, catalogue)
+        if (own := flagged[catalogue.rows]).any():
+            catalogue = catalogue.subset(~own, reason)
+    return RowsRead(catalogue, path_of, settings.position_unit is not None or states_unit(ra))
+
+
+def report_left_out(path: Path, n_rows: int, removed: Mapping[str, int]) -> None:
+    for reason, count in removed.items():
+        if count == n_rows:
+            raise InputError(f"{path}: no row is left ({count:,} {reason}). Check `columns`.")
+        log.warning("%s: left out %d of %d rows: %s.", path.name, count, n_rows, reason)
+        n_rows -= count
+
+
+def refuse_negatives(
+    settings: CatalogueSettings, catalogue: Catalogue, path_of: Callable[[Column], Path]
+) -> None:
+    for role in ("weight", "z_error"):
+        if (column := getattr(settings.columns, role)) is not None:
+            quantities.refuse_negative(path_of(column), column, getattr(catalogue, role), catalogue.rows)
 
 
 def _request(one: Column | Cut) -> tuple[str, tuple[Converter, Column]]:
@@ -159,11 +216,10 @@ def _request(one: Column | Cut) -> tuple[str, tuple[Converter, Column]]:
 
 
 def _read_files(
-    settings: CatalogueSettings, paths: Files, wanted: Sequence[Column]
+    settings: CatalogueSettings, main: Source, wanted: Sequence[Column]
 ) -> tuple[list[_File], np.ndarray | None, dict[Column, Formula]]:
     """The files' columns, the IDs, and those of `wanted` that are formulas."""
     id_column, expected = settings.columns.id, with_operands(wanted)
-    main = open_table(paths, expected, settings.table)
     joined = [
         open_table(join.file, [join.id or id_column or "", *expected], join.table) for join in settings.join
     ]
@@ -182,9 +238,7 @@ def _read_files(
         return [column for column, giver in givers.items() if giver is source]
 
     table = load_columns(main, given_by(main))
-    files = [
-        _File(main.path, dict(table.columns), slice(None), np.ones(len(table), dtype=bool), bool(main.parts))
-    ]
+    files = [_File(main.path, dict(table.columns), slice(None), np.ones(len(table), dtype=bool))]
     if id_column is None:
         return files, None, formulas
     ids = as_ids(main.path, table[str(id_column)])
@@ -239,61 +293,3 @@ def _match(
             f'{ids[n_matches > 1][0]}. Set duplicates = "drop" to use the first row of each.'
         )
     return rows, n_matches > 0
-
-
-def _leave_out(path: Path, catalogue: Catalogue, flagged: BoolArray, reason: str) -> Catalogue:
-    if not flagged.any():
-        return catalogue
-    if flagged.all():
-        raise InputError(f"{path}: no row is left ({len(catalogue):,} {reason}). Check `columns`.")
-    log.warning("%s: left out %d of %d rows: %s.", path.name, flagged.sum(), len(catalogue), reason)
-    return catalogue.subset(~flagged, reason)
-
-
-def _refuse_ids_that_restart(path: Path, catalogue: Catalogue) -> None:
-    """Chips and tiles often number their objects from 1. To drop such rows as repeats would lose galaxies."""
-    if catalogue.ids is None:
-        return
-    _, firsts, first_of = np.unique(catalogue.ids, return_index=True, return_inverse=True)
-    elsewhere = np.abs(catalogue.dec_deg - catalogue.dec_deg[firsts[first_of]]) > _ONE_OBJECT_DEG
-    if elsewhere.any():
-        raise InputError(
-            f"{path}: {elsewhere.sum():,} rows have the ID of an object elsewhere on the sky, first "
-            f"{catalogue.ids[elsewhere][0]}, so each part seems to number its own. Remove `columns.id`, or "
-            "make the IDs unique if other files are matched on them."
-        )
-
-
-def _without_repeats(settings: CatalogueSettings, path: Path, catalogue: Catalogue) -> Catalogue:
-    same_id = np.zeros(len(catalogue), dtype=bool) if catalogue.ids is None else repeats(catalogue.ids)
-    if settings.duplicates == "keep":
-        if same_id.any() and (settings.join or (settings.pdfs and settings.pdfs.file)):
-            raise InputError(
-                f"{path}: {same_id.sum():,} rows repeat an earlier ID, first data row "
-                f"{catalogue.rows[same_id][0] + 1}, so other files cannot be matched. Make the IDs unique."
-            )
-        return catalogue
-    position = (catalogue.ra_deg, catalogue.dec_deg)
-    same_place = repeats(*position)
-    if 0 < same_place.mean() <= MAX_CHANCE_COINCIDENCES:
-        same_place = repeats(
-            *position, *(one for one in (catalogue.z, catalogue.log_mstar) if one is not None)
-        )
-    repeated = same_place | same_id
-    if repeated.any() and settings.duplicates == "refuse":
-        raise InputError(
-            f"{path}: {repeated.sum():,} of {len(catalogue):,} rows repeat the "
-            f"{'position' if same_place.any() else 'ID'} of an earlier one, first data row "
-            f"{catalogue.rows[repeated][0] + 1}, which would inflate the number density. "
-            'Set duplicates = "drop" in the field to use each once (or "keep", if they are distinct).'
-        )
-    catalogue = _leave_out(path, catalogue, repeated, "listed twice")
-    repeated, radius_arcsec = repeated_detections(catalogue.ra_deg, catalogue.dec_deg)
-    if repeated.any() and settings.duplicates == "refuse":
-        raise InputError(
-            f"{path}: {repeated.sum():,} of {len(catalogue):,} rows lie within {radius_arcsec:.2g}″ of an "
-            f"earlier one, first data row {catalogue.rows[repeated][0] + 1}. Real pairs are far fewer, so "
-            'these look like repeated detections. Set duplicates = "drop" in the field to use each once '
-            '(or "keep", if they are distinct).'
-        )
-    return _leave_out(path, catalogue, repeated, "detected twice")

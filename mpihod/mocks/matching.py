@@ -159,16 +159,14 @@ def _mock_field(field: SurveyField, selection: Selection) -> MockField:
         field.settings.model_copy(update=_NO_SELECTION),
         (cuts_of_field(field.settings), cuts_of_sample(selection)),
     )
+    objects_per_deg2 = field.sums[selection.name].objects / field.footprints[selection.name].area_deg2
     if not len(members.index):
-        return MockField(settings, np.ones(1), np.zeros(1), random_cuts=cuts)
+        return MockField(settings, np.ones(1), np.zeros(1), objects_per_deg2, random_cuts=cuts)
     in_bin = members.weight / catalogue.weight[members.index]
     chosen = random_stream(0, "typical galaxies").choice(
         members.index, _TYPICAL_GALAXIES, p=in_bin / in_bin.sum()
     )
-    weight, objects_per_deg2 = (
-        catalogue.weight[chosen],
-        in_bin.sum() / field.footprints[selection.name].area_deg2,
-    )
+    weight = catalogue.weight[chosen]
     return MockField(
         settings, weight / weight.mean(), field.relative_z_error[chosen], objects_per_deg2, random_cuts=cuts
     )

@@ -16,11 +16,12 @@ from mpihod.io.catalogue import Catalogue
 from mpihod.io.cuts import Cut
 from mpihod.mocks.population import MockPopulation
 from mpihod.mocks.survey import draw_catalogue
-from mpihod.statistics.count_plan import BlockPlan, plan_counts
-from mpihod.statistics.counting import PairSums
+from mpihod.statistics.block_plan import BlockPlan
+from mpihod.statistics.count_plan import plan_counts
 from mpihod.statistics.data_vector import DataVector
 from mpihod.statistics.measuring import measure_cross, measure_tracer
 from mpihod.statistics.settings import ClusteringSettings, DensitySettings
+from mpihod.statistics.terms import PairSums
 from mpihod.survey.footprint import after_cuts, footprint_of
 from mpihod.survey.randoms import Footprint
 from mpihod.survey.randoms_footprint import RandomsFootprint

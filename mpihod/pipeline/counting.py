@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,14 +13,18 @@ from mpihod.parallel.records import as_hdf5
 from mpihod.parallel.store import Store, Task
 from mpihod.parallel.world import World
 from mpihod.pipeline.plan import Plan, cosmology_of, following, label_of
-from mpihod.results.field_view import FieldView, view_field
-from mpihod.statistics.count_plan import BlockPlan, CountPlan, plan_counts
-from mpihod.statistics.counting import PairSums, chunks_of, count_chunk, merge_chunks
+from mpihod.pipeline.workers import RankWorkers
+from mpihod.results.field_view import FieldView, shown_galaxies, view_field
+from mpihod.statistics.block_plan import BlockPlan
+from mpihod.statistics.count_plan import CountPlan, plan_counts
+from mpihod.statistics.counting import count_chunk
+from mpihod.statistics.regions import Region
+from mpihod.statistics.terms import PairSums, Term, added_up, chunks_of, groups_of
 from mpihod.survey.guards import Flags
 from mpihod.survey.samples import Survey
 from mpihod.survey.tracer import Tracer
 
-FIELD_VIEWS = ".fields.h5"
+FIELD_VIEWS, MERGE_STAGE = ".fields.h5", "merge"
 
 
 @dataclass(frozen=True)
@@ -46,10 +51,6 @@ def term_task(key: str) -> Task:
     return Task("counts", "term", key)
 
 
-def merge_task(plan: Plan) -> Task:
-    return Task("merge", "counts", plan.survey.key)
-
-
 def survey_record(plan: Plan, store: Store) -> SurveyRecord | None:
     is_there = plan.job.samples and store.has(plan.survey) and store.has(plan.survey, FIELD_VIEWS)
     return store.load(plan.survey, SurveyRecord) if is_there else None
@@ -74,41 +75,52 @@ def _missing(blocks: Sequence[BlockPlan], store: Store) -> list[str]:
     ]
 
 
-def prepare_counts(
-    plan: Plan, store: Store, survey: Survey, flags: Flags
-) -> tuple[CountPlan, SurveyRecord] | None:
-    """The terms that are to be counted, if there are any."""
-    job, earlier = plan.job, survey_record(plan, store)
-    with store.running(plan.survey):
-        counts = plan_counts(survey, job.correlations, job.clustering, cosmology_of(job), job.seed)
-        batch = tuple(missing := _missing(counts.blocks, store))
-        if earlier and set(batch) <= set(earlier.batch):  # a run that stopped: its chunks still serve
-            batch = earlier.batch
-        counts = replace(counts, terms={key: counts.terms[key] for key in batch})
-        digests = {}
-        for names in job.correlations:
-            own = (
-                [one for one in counts.blocks if one.tracers == names],
-                [(survey.tracers[name], flags[name]) for name in names],
-            )
-            digests[label_of(names)] = hashlib.sha256(as_hdf5(own)).hexdigest()
-        record = SurveyRecord(
-            survey.tracers,
-            flags,
-            counts.blocks,
-            digests,
-            batch,
-            len(chunks_of(counts.terms.values(), counts.regions)),
+def count_survey(
+    plan: Plan, store: Store, world: World, workers: RankWorkers, survey: Survey, flags: Flags
+) -> None:
+    """Count the terms that are missing."""
+    job = plan.job
+    counts = plan_counts(
+        survey, job.correlations, job.clustering, cosmology_of(job), job.seed, workers=workers
+    )
+    regions = {name: region for region in counts.regions for name in region.sorted_randoms}
+    shown = {
+        one.name: workers.map(
+            "Listing patches", partial(shown_galaxies, one, regions[one.name], workers), range(len(one.parts))
         )
-        views = (
-            view_field(one, region)
-            for one in survey.fields
-            for region in counts.regions
-            if one.name in region.all_randoms
-        )
+        for one in survey.fields
+    }
+
+    def record() -> tuple[SurveyRecord, bool]:
+        views = (view_field(one, regions[one.name], shown[one.name]) for one in survey.fields)
         store.save(plan.survey, FieldViews(tuple(views)), FIELD_VIEWS)
-        store.save(plan.survey, record)
-    return (counts, record) if missing else None
+        missing = _missing(counts.blocks, store)
+        store.save(plan.survey, made := _record(plan, store, counts, missing, survey, flags))
+        return made, bool(missing)
+
+    made, must_count = workers.once(record)
+    world.from_root(partial(store.write_record, plan.survey, "done", workers.take_serial_s()))
+    if must_count:
+        _count_terms(store, world, [counts.terms[key] for key in made.batch], counts.regions, made)
+    workers.discard_all()
+
+
+def _record(
+    plan: Plan, store: Store, counts: CountPlan, missing: Sequence[str], survey: Survey, flags: Flags
+) -> SurveyRecord:
+    batch, earlier, digests = tuple(missing), survey_record(plan, store), {}
+    if (
+        earlier and set(batch) <= set(earlier.batch) <= counts.terms.keys()
+    ):  # a stopped run's chunks still serve
+        batch = earlier.batch
+    for names in plan.job.correlations:
+        own = (
+            [one for one in counts.blocks if one.tracers == names],
+            [(survey.tracers[name], flags[name]) for name in names],
+        )
+        digests[label_of(names)] = hashlib.sha256(as_hdf5(own)).hexdigest()
+    chunks = chunks_of((counts.terms[key] for key in batch), counts.regions)
+    return SurveyRecord(survey.tracers, flags, counts.blocks, digests, batch, len(chunks))
 
 
 @dataclass(frozen=True)
@@ -149,25 +161,41 @@ class _ChunkSums:
         return found
 
 
-def count_pairs(plan: Plan, store: Store, world: World, counts: CountPlan, record: SurveyRecord) -> None:
-    terms = list(counts.terms.values())
-    chunks = chunks_of(terms, counts.regions)
-    tasks = [record.chunk_task(number) for number in range(len(chunks))]
+def _count_terms(
+    store: Store, world: World, terms: Sequence[Term], regions: Sequence[Region], record: SurveyRecord
+) -> None:
+    """Ranks count the chunks, add them up in groups, and then add up the groups of a share of the terms."""
+    chunks = chunks_of(terms, regions)
+    groups = groups_of(chunks)
+    chunk_tasks = [record.chunk_task(number) for number in range(len(chunks))]
+    group_tasks = [Task(MERGE_STAGE, f"group {number}", chunk_tasks[0].key) for number in range(len(groups))]
 
     def count(number: int) -> None:
-        with store.running(tasks[number]):
+        with store.running(task := chunk_tasks[number]):
             store.save(
-                tasks[number],
-                _ChunkSums.of(count_chunk(terms, counts.regions[chunks[number].region], chunks[number])),
+                task, _ChunkSums.of(count_chunk(terms, regions[chunks[number].region], chunks[number]))
             )
 
-    def merge() -> None:
-        with store.running(merge_task(plan)):
-            for key, sums in merge_chunks(store.load(task, _ChunkSums).by_term for task in tasks).items():
+    def add_group(number: int) -> None:
+        own = [chunk_tasks[one] for one in groups[number]]
+        with store.running(task := group_tasks[number]):
+            store.save(task, _ChunkSums.of(added_up(store.load(one, _ChunkSums).by_term for one in own)))
+
+    def add_terms(share: int) -> None:
+        keys = set(record.batch[share :: world.size])
+        loaded = (store.load(task, _ChunkSums).by_term for task in group_tasks)
+        with store.running(Task(MERGE_STAGE, f"terms {share}", chunk_tasks[0].key)):
+            for key, sums in added_up({key: one[key] for key in keys & one.keys()} for one in loaded).items():
                 store.save(term_task(key), sums)
-        for task in tasks:
+
+    def remove(number: int) -> None:
+        for task in (*(chunk_tasks[one] for one in groups[number]), group_tasks[number]):
             store.remove(task)
 
-    waiting = world.from_root(lambda: [number for number, task in enumerate(tasks) if not store.has(task)])
-    with_progress(world, "Counting pairs", count, waiting)
-    world.from_root(merge)
+    def waiting(tasks: Sequence[Task]) -> list[int]:
+        return world.from_root(lambda: [number for number, task in enumerate(tasks) if not store.has(task)])
+
+    with_progress(world, "Counting pairs", count, waiting(chunk_tasks))
+    with_progress(world, "Adding up", add_group, waiting(group_tasks))
+    world.map(add_terms, range(min(world.size, len(terms))))
+    world.map(remove, range(len(groups)))

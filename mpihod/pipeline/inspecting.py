@@ -11,6 +11,7 @@ from mpihod.pipeline import counting, surveying
 from mpihod.pipeline.plan import Plan, make_plan
 from mpihod.pipeline.running import checked_plan, has_report, reading_task, report_task
 from mpihod.pipeline.surveying import flags_of
+from mpihod.pipeline.workers import SPREAD_STAGE
 from mpihod.report.terminal import aligned
 from mpihod.survey.footprint import footprint_of
 from mpihod.survey.guards import Flags
@@ -26,13 +27,14 @@ def describe_job(job_file: Path, folder: Path) -> str:
         for settings in job.fields
         if settings.name in plan.mocks and not surveying.is_drawn(plan, store, settings.name)
     ]
+    footprints = surveying.checked_footprints(job, job.fields) if undrawn else {}
     for settings in undrawn:
-        area_deg2 = footprint_of(settings).area_deg2
+        area_deg2 = (footprints.get(settings.name) or footprint_of(settings)).area_deg2
         lines.append(
             f"Field {settings.name}: a mock of {area_deg2:.4g} deg², not yet drawn. `mpihod mock` draws it."
         )
     if job.samples and not undrawn:
-        survey, flags = surveying.read_survey(plan, store)
+        survey, flags = surveying.survey_alone(plan, store)
         lines += surveying.describe_fields(job, survey)
         tracers = dict(survey.tracers)
     rows = [["sample", "galaxies", "median z", "median log M*", ""]]
@@ -79,28 +81,39 @@ def task_records(plan: Plan, store: Store) -> dict[Task, TaskRecord]:
             else record
         )
 
+    def add_begun(stage: str, key: str) -> None:
+        for number, record in enumerate(store.records_of_stage(stage, key)):
+            records[Task(stage, str(number), key)] = record
+
     for name, task in plan.mocks.items():
         add(task, surveying.is_drawn(plan, store, name))
     if plan.job.samples:
         counted = not counting.needs_counting(plan, store)
         add(reading_task(plan), store.record(reading_task(plan)).state == "done")
+        add_begun(SPREAD_STAGE, plan.survey.key)
         add(plan.survey, store.has(plan.survey))
         survey = counting.survey_record(plan, store)
         for task in map(survey.chunk_task, range(survey.chunks)) if survey else ():
             add(task, counted or store.has(task))
-        add(counting.merge_task(plan), counted)
+        if survey:
+            add_begun(counting.MERGE_STAGE, survey.chunk_task(0).key)
     for task in (*plan.measurements.values(), *plan.simple_fits.values(), *(fit.task for fit in plan.fits)):
         add(task, store.has(task))
     report = report_task(plan, {})
-    for number, record in enumerate(store.records_of_stage("draw", report.key)):
-        records[Task("draw", str(number), report.key)] = record
+    add_begun("draw", report.key)
     add(report, has_report(store, report))
     return records
 
 
 def _row_name(task: Task) -> str:
     """The many small tasks of a stage share a row."""
-    return {"pairs": "count pairs", "draw": "draw figures"}.get(task.stage, f"{task.stage} {task.name}")
+    names = {
+        SPREAD_STAGE: "sort into tiles",
+        "pairs": "count pairs",
+        counting.MERGE_STAGE: "add up counts",
+        "draw": "draw figures",
+    }
+    return names.get(task.stage, f"{task.stage} {task.name}")
 
 
 def describe_status(job_file: Path, folder: Path) -> str:

@@ -13,11 +13,11 @@ from mpihod.parallel.world import World
 from mpihod.pipeline.counting import SurveyRecord, survey_record, term_task
 from mpihod.pipeline.plan import Correlation, Plan, cosmology_of, setup_of
 from mpihod.pipeline.surveying import flags_of
-from mpihod.statistics.counting import PairSums
 from mpihod.statistics.data_vector import DataVector
 from mpihod.statistics.measurement import Measurement
 from mpihod.statistics.measuring import measure_cross, measure_tracer
 from mpihod.statistics.published import published_measurement, with_joint_covariance, with_published
+from mpihod.statistics.terms import PairSums
 
 
 def measure_samples(plan: Plan, store: Store, world: World) -> None:

@@ -15,7 +15,7 @@ from mpihod.parallel.world import World
 from mpihod.pipeline.fitting import FitOutcome
 from mpihod.pipeline.measuring import stored_problem
 from mpihod.pipeline.plan import FitTask, Plan
-from mpihod.pipeline.surveying import read_survey
+from mpihod.pipeline.surveying import survey_alone
 from mpihod.statistics.settings import ClusteringSettings
 
 
@@ -33,7 +33,7 @@ class MockedFit:
 def mocked_fits(
     plan: Plan, store: Store, fits: Sequence[FitTask], clustering: ClusteringSettings
 ) -> list[MockedFit]:
-    (survey, _), found = read_survey(plan, store), []
+    (survey, _), found = survey_alone(plan, store), []
     for one in fits:
         if not store.has(one.task):
             raise InputError(

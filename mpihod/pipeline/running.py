@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -34,9 +33,9 @@ from mpihod.pipeline.publishing import (
     truth_of,
     write_tables,
 )
+from mpihod.pipeline.workers import RankWorkers
 from mpihod.report.terminal import closing_words
 from mpihod.results.model import Results
-from mpihod.statistics.count_plan import CountPlan
 
 log = logging.getLogger(__name__)
 
@@ -120,37 +119,34 @@ def measure(plan: Plan, store: Store, world: World, locks: ExitStack, stage: Sta
     """
     world.from_root(partial(Outputs(store).check_folder, expected_tables(plan.job)))
     must_count = world.from_root(partial(counting.needs_counting, plan, store))
-    drawing, will_fit = must_count and bool(plan.mocks), stage != "measure"
-    if drawing:
-        world.from_root(lambda: bool(locks.enter_context(store.claim())))
+    workers, will_fit = RankWorkers(world, store, plan.survey.key, locks), stage != "measure"
+    if must_count and plan.mocks:
+        workers.claim()
         _draw_mocks(plan, store, world)
+    for module in _SLOW_TO_IMPORT[stage] if must_count and world.rank else ():
+        import_module(module)
+    # The inputs are read, and so checked, before anything in the folder is moved.
+    surveyed = surveying.read_survey(plan, store, workers, will_fit=will_fit) if must_count else None
 
-    def prepare() -> tuple[CountPlan, counting.SurveyRecord] | None:
-        # The inputs are read, and so checked, before anything in the folder is moved.
-        start = time.monotonic()
-        surveyed = surveying.read_survey(plan, store, will_fit=will_fit) if must_count else None
+    def describe() -> list[str]:
         if record := None if must_count else counting.survey_record(plan, store):
             # The counts may be those of a job that fitted no n_g.
             surveying.refuse_unreliable_densities(plan.job, record.flags, will_fit=will_fit)
-        lines, reading_s = (
-            surveying.describe_fields(plan.job, surveyed[0]) if surveyed else [],
-            time.monotonic() - start,
-        )
-        if not drawing:
-            locks.enter_context(store.claim())
+        return surveying.describe_fields(plan.job, surveyed[0]) if surveyed else []
+
+    def begin() -> None:
         with store.writing_outputs():
             Outputs(store).set_aside_those_of_other_jobs(plan.key)
-        if surveyed is None:
-            return None
-        store.write_record(reading_task(plan), "done", reading_s)
+        if surveyed:
+            store.write_record(reading_task(plan), "done", workers.take_serial_s())
         for line in lines:
             log.info(line)
-        return counting.prepare_counts(plan, store, *surveyed)
 
-    for module in _SLOW_TO_IMPORT[stage] if must_count and world.rank else ():
-        import_module(module)
-    if prepared := world.from_root(prepare, large=True):
-        counting.count_pairs(plan, store, world, *prepared)
+    lines = workers.once(describe)
+    workers.claim()
+    world.from_root(begin)
+    if surveyed:
+        counting.count_survey(plan, store, world, workers, *surveyed)
     plan = world.from_root(partial(counting.as_counted, plan, store))
     if plan.before_mocks:
         measure_with_mocks(plan, plan.before_mocks, store, world)

@@ -58,7 +58,7 @@ FIELD = Group(
         "members": MapOf(MEMBERS),
         "randoms": SKY_POINTS,
     },
-    optional={"masses": MASSES},
+    optional={"masses": MASSES, "shares": MapOf(NUMBER)},
 )
 
 NZ = Group("Redshift distribution", RedshiftDistribution, {"z": ARRAY, "density": ARRAY})

@@ -1,4 +1,4 @@
-"""Which pairs a survey's statistics need, and how the counted terms are put together again."""
+"""Which pairs a survey's statistics need, and how each of those terms is best counted."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -6,90 +6,28 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpihod.arrays import FloatArray, IntArray
 from mpihod.cosmology import Cosmology
-from mpihod.errors import InputError
-from mpihod.statistics.counting import PairSums, Term, chunks_of, count_chunk, merge_chunks
-from mpihod.statistics.estimator import log_edges
-from mpihod.statistics.patch_catalogue import PatchCatalogue, digest_of, share_of_pairs
+from mpihod.statistics.block_plan import BlockPlan, FieldPlan
+from mpihod.statistics.cell_levels import TermSize, least_w_at_1_deg
+from mpihod.statistics.counting import count_chunk
+from mpihod.statistics.layout import Layout
+from mpihod.statistics.methods import method_of
+from mpihod.statistics.patch_catalogue import PatchCatalogue, digest_of
 from mpihod.statistics.patch_counts import Bootstraps, PatchCounts, SecondSample
-from mpihod.statistics.regions import Region, make_regions, sharing_sky
+from mpihod.statistics.regions import Region, lay_out, make_regions
 from mpihod.statistics.registry import pair_statistics
+from mpihod.statistics.requirements import binning_of, check_crosses, numbers_of_randoms
 from mpihod.statistics.settings import ClusteringSettings
 from mpihod.statistics.shuffling import LayerShares
+from mpihod.statistics.sorting import SharedPoints
 from mpihod.statistics.statistic import Binning, PairStatistic, SkyScale
+from mpihod.statistics.terms import PairSums, Term, added_up, chunks_of, groups_of
 from mpihod.statistics.window import Geometry
-from mpihod.survey.randoms import Footprint
-from mpihod.survey.randoms_footprint import RandomsFootprint
-from mpihod.survey.samples import Survey, SurveyField
+from mpihod.survey.randoms_footprint import own_randoms
+from mpihod.survey.samples import Survey
+from mpihod.workers import Workers
 
-_PAIRS_PER_CHUNK, _GALAXIES_PER_CHUNK, _MAX_CHUNKS = 4e8, 50_000, 2048
-_FEWEST_RANDOMS_PER_CALL, _MOST_SUBSETS = 300, 64
-_FEWEST_RANDOMS, _MOST_RANDOMS_BY_DEFAULT = 50_000, 50_000_000
-_WANTED_PAIRS_IN_FIRST_BIN = 1000
-# RR is split above these. A user's own randoms may be meant for a comparison with another code, so they are
-# counted in full until that takes several seconds.
-_SPLIT_ABOVE_PAIRS, _SPLIT_OWN_ABOVE_PAIRS = 2e7, 2e9
-
-
-@dataclass(frozen=True)
-class FieldPlan:
-    """One block in one field. `counts` has the sums of the weights, and awaits the pairs of the `terms`."""
-
-    name: str
-    first_patch: int
-    geometry: Geometry
-    counts: PatchCounts
-    terms: Mapping[str, str]  # the keys of "dd", "dr", "rr" and, for a cross-correlation, "rd"
-    doubled: tuple[str, ...] = ()  # those of a cross-correlation that an autocorrelation supplies
-    shuffled: bool = False  # whether the randoms of both samples have the galaxies' own distances
-
-    def filled(self, sums: Mapping[str, PairSums]) -> PatchCounts:
-        found = {kind: sums[key] for kind, key in self.terms.items()}
-        patch_pairs = np.unique(np.vstack([one.patch_pairs for one in found.values()]), axis=0)
-        codes = [len(self.counts.galaxy_sums), 1]
-
-        def aligned(kind: str) -> FloatArray:
-            counts = np.zeros((len(patch_pairs), found[kind].counts.shape[1]))
-            counts[np.searchsorted(patch_pairs @ codes, found[kind].patch_pairs @ codes)] = found[kind].counts
-            return counts * (1 + (kind in self.doubled))
-
-        drawn, second, dd, dr = (
-            self.counts.bootstraps,
-            self.counts.second,
-            found["dd"].bootstrap,
-            found["dr"].bootstrap,
-        )
-        if drawn and dd is not None and dr is not None:
-            drawn = replace(drawn, dd=dd * (1 + ("dd" in self.doubled)), dr=dr)
-        if second:
-            second = replace(second, dr=aligned("rd"), bootstrap_dr=found["rd"].bootstrap)
-        return replace(
-            self.counts,
-            patch_pairs=patch_pairs,
-            dd=aligned("dd"),
-            dr=aligned("dr"),
-            rr=aligned("rr"),
-            bootstraps=drawn,
-            second=second,
-        )
-
-
-@dataclass(frozen=True)
-class BlockPlan:
-    """All that turns counted terms into one block, with no further look at a catalogue."""
-
-    statistic: str
-    tracers: tuple[str, ...]
-    binning: Binning
-    sky_scale: SkyScale
-    patches: int  # of the whole survey
-    fields: tuple[FieldPlan, ...]
-    layer_shares: LayerShares | None = None  # if any field's randoms are shuffled
-
-    @property
-    def term_keys(self) -> list[str]:
-        return [key for one in self.fields for key in one.terms.values()]
+_SECONDS_PER_CHUNK, _MAX_CHUNKS = 2.0, 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +39,10 @@ class CountPlan:
     def count(self) -> dict[str, PairSums]:
         """All terms, in this process."""
         terms = list(self.terms.values())
-        return merge_chunks(
-            count_chunk(terms, self.regions[one.region], one) for one in chunks_of(terms, self.regions)
+        chunks = chunks_of(terms, self.regions)
+        return added_up(
+            added_up(count_chunk(terms, self.regions[chunks[one].region], chunks[one]) for one in group)
+            for group in groups_of(chunks)
         )
 
 
@@ -113,119 +53,46 @@ def plan_counts(
     cosmology: Cosmology | None,
     seed: int,
     stream: str = "survey",
+    workers: Workers | None = None,
 ) -> CountPlan:
     """Draw the randoms and divide the survey. `correlations` names one sample each, or two for a cross."""
-    statistics, n_randoms = (
-        pair_statistics(settings.statistics),
-        numbers_of_randoms(survey, settings, cosmology),
-    )
-    check_crosses(survey, correlations, settings, cosmology)
-    needs_distances = any(one.needs_distances for one in statistics)
-    regions = make_regions(survey, n_randoms, settings, cosmology if needs_distances else None, seed, stream)
-    planner = _Planner(survey, regions, settings)
-    blocks = tuple(
-        planner.block(statistic, _binning(statistic, survey, settings), names, cosmology)
-        for names in correlations
-        for statistic in statistics
-    )
-    return CountPlan(regions, planner.terms, blocks)
+    statistics, workers = pair_statistics(settings.statistics), workers or Workers()
 
+    def divide() -> tuple[dict[str, int], list[tuple[Layout, list[str]]]]:
+        n_randoms = numbers_of_randoms(survey, settings, cosmology)
+        check_crosses(survey, correlations, settings, cosmology)
+        return n_randoms, lay_out(survey, n_randoms, settings.patches, (seed, stream))
 
-def check_crosses(
-    survey: Survey,
-    correlations: Sequence[tuple[str, ...]],
-    settings: ClusteringSettings,
-    cosmology: Cosmology | None,
-) -> None:
-    """Refuse a cross-correlation of samples that have no pairs."""
-    crosses = [names for names in correlations if len(names) > 1]
-    skies = (
-        [{name for one in group for name in one.members} for group in sharing_sky(survey)] if crosses else []
-    )
-    for names in crosses:
-        if not any(samples >= set(names) for samples in skies):
-            raise InputError(
-                f"Samples {names[0]!r} and {names[1]!r} have no sky in common, so they have no "
-                "cross-correlation. Remove that [[cross]] table, or check their fields' footprints."
-            )
-        for statistic in pair_statistics(settings.statistics):
-            statistic.sky_scale(
-                _binning(statistic, survey, settings), [survey.tracers[name] for name in names], cosmology
-            )
-
-
-def _binning(statistic: PairStatistic, survey: Survey, settings: ClusteringSettings) -> Binning:
-    pairs_per_deg2 = (
-        (one.effective_count or 0) ** 2 / 2 / survey.area_deg2(name) for name, one in survey.tracers.items()
-    )
-    return statistic.binning(settings, min(pairs_per_deg2))
-
-
-def numbers_of_randoms(
-    survey: Survey, settings: ClusteringSettings, cosmology: Cosmology | None
-) -> dict[str, int]:
-    """By field. The default is a round number whose noise is small beside that of the galaxies, in every bin.
-
-    A number that is given is refused if its shot noise would be much of the error in the smallest bin.
-    """
-    numbers = {}
-    for statistic in (statistics := pair_statistics(settings.statistics)):
-        statistic.check_survey(survey, settings, cosmology)
-    for one in survey.fields:
-        needs = [
-            (
-                statistic,
-                name,
-                members.effective_count,
-                _first_bin_share(statistic, survey, one, name, settings, cosmology),
-            )
+    def plan() -> tuple[dict[str, Term], tuple[BlockPlan, ...]]:
+        planner = _Planner(survey, regions, correlations, settings)
+        blocks = tuple(
+            planner.block(statistic, binning_of(statistic, survey, settings), names, cosmology)
+            for names in correlations
             for statistic in statistics
-            for name, members in one.members.items()
-        ]
-        wanted = [
-            max(own.randoms_per_galaxy * count, np.sqrt(2 * _WANTED_PAIRS_IN_FIRST_BIN / share))
-            for own, _, count, share in needs
-        ]
-        # Nudged off the ties, where rounding errors would decide.
-        default = int(
-            float(f"{np.clip(max(wanted, default=0), _FEWEST_RANDOMS, _MOST_RANDOMS_BY_DEFAULT) + 0.37:.2g}")
         )
-        numbers[one.name] = _own_randoms(one.footprint) or one.settings.n_randoms or default
-        for statistic, name, galaxies, share in needs:
-            randoms = _own_randoms(one.footprints[name]) or numbers[one.name]
-            if (random_pairs := randoms**2 / 2 * share) < np.clip(25 * galaxies**2 / 2 * share, 25, 400):
-                raise InputError(
-                    f"Field {one.name!r} has too few randoms for the smallest bin: {randoms:,} put about "
-                    f"{random_pairs:.0f} pairs in it. Use {max(default, 2 * randoms):,} randoms, or "
-                    "raise the "
-                    f"lower end of {statistic.scale_names[0]}."
-                )
-    return numbers
+        return planner.terms, blocks
 
-
-def _own_randoms(footprint: Footprint) -> int:
-    return footprint.count if isinstance(footprint, RandomsFootprint) else 0
-
-
-def _first_bin_share(
-    statistic: PairStatistic,
-    survey: Survey,
-    field: SurveyField,
-    sample: str,
-    settings: ClusteringSettings,
-    cosmology: Cosmology | None,
-) -> float:
-    scale = statistic.sky_scale(_binning(statistic, survey, settings), [survey.tracers[sample]], cosmology)
-    lo, hi = log_edges(statistic.scale_range(settings), settings.bins)[:2] * scale.deg_per_unit
-    return share_of_pairs(lo, hi, field.footprints[sample].area_deg2) * scale.depth_share
+    n_randoms, layouts = workers.once(divide)
+    for_distances = cosmology if any(one.needs_distances for one in statistics) else None
+    regions = make_regions(
+        survey, layouts, n_randoms, correlations, settings, for_distances, (seed, stream), workers
+    )
+    return CountPlan(regions, *workers.once(plan))
 
 
 class _Planner:
     """Blocks that need the same pairs get the same term."""
 
-    def __init__(self, survey: Survey, regions: Sequence[Region], settings: ClusteringSettings) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        regions: Sequence[Region],
+        correlations: Sequence[tuple[str, ...]],
+        settings: ClusteringSettings,
+    ) -> None:
         self.terms: dict[str, Term] = {}
         self._survey, self._regions, self._settings = survey, regions, settings
+        self._correlations = correlations
         self._geometries: dict[str, Geometry] = {}
 
     def block(
@@ -249,28 +116,28 @@ class _Planner:
         self, statistic: PairStatistic, binning: Binning, scale: SkyScale, number: int, names: tuple[str, ...]
     ) -> FieldPlan:
         region, (a, b) = self._regions[number], (names[0], names[-1])
-        galaxies, randoms = region.galaxies, region.randoms
-        pairs = {
-            "dd": (galaxies[a], galaxies[b]),
-            "dr": (galaxies[a], randoms[b]),
-            "rr": (randoms[a], randoms[b]),
-        }
-        pairs |= {"rd": (galaxies[b], randoms[a])} if len(names) > 1 else {}
-        terms = {kind: self._term(statistic, binning, scale, number, *sets) for kind, sets in pairs.items()}
+        pairs = {"dd": ("dd", a, b), "dr": ("dr", a, b), "rr": ("rr", a, b)}
+        pairs |= {"rd": ("dr", b, a)} if len(names) > 1 else {}
+        terms = {name: self._term(statistic, binning, scale, number, *pair) for name, pair in pairs.items()}
         # Each sample loses its own mean density. If one sky lies in the other, the terms with the wider
         # one's mean cancel, which leaves the integral constraint of the smaller.
-        smaller, wider = sorted((randoms[a], randoms[b]), key=lambda one: one.area_deg2)
-        if smaller.sky_digest not in self._geometries:
-            self._geometries[smaller.sky_digest] = Geometry.of(smaller)
+        smaller, wider = sorted((a, b), key=lambda name: region.randoms[name].area_deg2)
         return FieldPlan(
             name=region.field_of[a],
             first_patch=region.first_patch,
-            geometry=replace(self._geometries[smaller.sky_digest], area_deg2=wider.area_deg2),
-            counts=_weight_sums([galaxies[name] for name in names], [randoms[name] for name in names]),
+            geometry=replace(self._geometry(region, smaller), area_deg2=region.randoms[wider].area_deg2),
+            counts=_weight_sums(region, names),
             terms={kind: term.key for kind, term in terms.items()},
             doubled=tuple(kind for kind, term in terms.items() if len(names) > 1 and term.second is None),
             shuffled=statistic.needs_distances and {a, b} <= region.shuffled,
         )
+
+    def _geometry(self, region: Region, sample: str) -> Geometry:
+        randoms, of_field = region.randoms[sample], region.sorted_randoms[region.field_of[sample]]
+        if randoms.sky_digest not in self._geometries:
+            few = randoms.points(of_field.few[of_field.place_of[sample]])
+            self._geometries[randoms.sky_digest] = Geometry.of(few, randoms.area_deg2)
+        return self._geometries[randoms.sky_digest]
 
     def _term(
         self,
@@ -278,106 +145,87 @@ class _Planner:
         binning: Binning,
         scale: SkyScale,
         number: int,
-        first: PatchCatalogue,
-        second: PatchCatalogue,
+        kind: str,
+        a: str,
+        b: str,
     ) -> Term:
         region = self._regions[number]
+        first = (region.randoms if kind == "rr" else region.galaxies)[a]
+        second = (region.galaxies if kind == "dd" else region.randoms)[b]
         digests = [_digest(statistic, one) for one in (first, second)]
-        widest_deg = min(binning.edges[-1] * scale.deg_per_unit, 180)
-        share = share_of_pairs(0, widest_deg, second.area_deg2) * scale.depth_share
-        subsets = 1 if first.lot is None else self._subsets(statistic, region, first, second, share)
+        # RR serves every sample of its randoms, and DR every correlation of its galaxies.
+        served = {
+            "dd": [a, b],
+            "dr": [
+                name
+                for names in self._correlations
+                if a in names
+                for name in names
+                if name in region.galaxies
+            ],
+            "rr": [name for name, one in region.randoms.items() if _digest(statistic, one) in digests],
+        }[kind]
+        galaxies = [region.galaxies[name].effective_count for name in served]
+        fields = [one for one in self._survey.fields if one.name in (region.field_of[a], region.field_of[b])]
+        size = TermSize(
+            kind=kind,
+            area_deg2=max(first.area_deg2, second.area_deg2),
+            tiles=region.layout.tiles,
+            all_pairs=len(first) * len(second) / (1 + (digests[0] == digests[1])),
+            galaxies=first.effective_count
+            if kind == "dr"
+            else min(galaxies)
+            if kind == "dd"
+            else max(galaxies),
+            w_at_1_deg=0.0 if kind == "rr" else min(_least_w(region, name) for name in served),
+            galaxies_per_random=max(galaxies) / max(second.effective_count, 1),
+        )
+        own = any(own_randoms(one.footprint) for one in fields)
+        method = method_of(statistic, binning, scale, size, self._settings, has_own_randoms=own)
         # DR goes by the whole catalogue, so that all samples have the same chunks and can share their work.
-        size = first.source_size if first.lot is None and second.lot is not None else len(first)
-        pairs = share * size * len(second) / subsets / (1 + (digests[0] == digests[1]))
-        chunks = min(
-            max(pairs / _PAIRS_PER_CHUNK, (first.lot is None) * size / _GALAXIES_PER_CHUNK), _MAX_CHUNKS
+        seconds = method.seconds * (
+            first.source_size / max(len(first), 1) if kind == "dr" and not method.levels else 1
         )
-        parts = max(int(np.ceil(chunks / region.patches)), 1)
-        layout = digest_of(binning.edges, region.patch_corners)
-        identity = statistic.name, layout, binning.layers, binning.pi_max, digests, subsets, parts
-        key = hashlib.sha256(repr(identity).encode()).hexdigest()
-        other = None if digests[0] == digests[1] else second
-        return self.terms.setdefault(key, Term(statistic, binning, number, first, other, parts, subsets, key))
+        parts = int(np.ceil(min(seconds / _SECONDS_PER_CHUNK, _MAX_CHUNKS) / size.tiles)) or 1
+        layout = digest_of(binning.edges, region.tile_corners, region.layout.probe_corners)
+        counted = method.subsets, method.levels, parts
+        identity = statistic.name, layout, region.patches, binning.layers, binning.pi_max, digests, counted
+        key, other = (
+            hashlib.sha256(repr(identity).encode()).hexdigest(),
+            None if digests[0] == digests[1] else second,
+        )
+        term = Term(statistic, binning, number, first, other, parts, method.subsets, method.levels, key)
+        return self.terms.setdefault(key, term)
 
-    def _subsets(
-        self,
-        statistic: PairStatistic,
-        region: Region,
-        first: PatchCatalogue,
-        second: PatchCatalogue,
-        share: float,
-    ) -> int:
-        """As many as leave the largest sample of these randoms its `random_per_galaxy_pairs`."""
-        users = [
-            name
-            for name, one in region.randoms.items()
-            if _digest(statistic, one) in {_digest(statistic, first), _digest(statistic, second)}
-        ]
-        fields = [one for one in self._survey.fields if one.name in {region.field_of[name] for name in users}]
-        are_own = any(_own_randoms(one.footprint) for one in fields)
-        threshold = (
-            _SPLIT_OWN_ABOVE_PAIRS if are_own and not statistic.needs_distances else _SPLIT_ABOVE_PAIRS
-        )
-        if self._settings.exact_randoms or share * len(first) * len(second) / 2 <= threshold:
-            return 1
-        largest = max(
-            1.0,
-            *(one.members[name].effective_count for one in fields for name in users if name in one.members),
-        )
-        randoms = min(len(first), len(second))
-        quiet = int((randoms / largest) ** 2 / statistic.random_per_galaxy_pairs)
-        return max(1, min(quiet, randoms // region.patches // _FEWEST_RANDOMS_PER_CALL, _MOST_SUBSETS))
+
+def _least_w(region: Region, sample: str) -> float:
+    galaxies, randoms = region.galaxies[sample], region.randoms[sample]
+    return least_w_at_1_deg(galaxies.weight_sums, randoms.weight_sums, randoms.area_deg2)
 
 
 def _digest(statistic: PairStatistic, catalogue: PatchCatalogue) -> str:
     return catalogue.sky_digest + catalogue.distance_digest * statistic.needs_distances
 
 
-def _weight_sums(galaxies: Sequence[PatchCatalogue], randoms: Sequence[PatchCatalogue]) -> PatchCounts:
+def _weight_sums(region: Region, names: tuple[str, ...]) -> PatchCounts:
     """Counts that have no pairs yet."""
-    first, nothing = galaxies[0], np.zeros((0, 0))
+    (a, b), nothing = (names[0], names[-1]), np.zeros((0, 0))
+    galaxies, randoms = region.sorted_galaxies[region.field_of[a]], region.sorted_randoms[region.field_of[a]]
     drawn, second = None, None
-    if first.multiplicity is not None:
-        drawn = Bootstraps(
-            nothing, nothing, _bootstrap_sums(first, np.arange(len(first)), first.weights**2, first)
-        )
-    if len(galaxies) > 1:
-        shared_galaxies, shared_randoms = (
-            np.bincount(one.patch[index], weight, one.patches).astype(float)
-            for one, other in (galaxies, randoms)
-            for index, weight in [one.shared_with(other)]
-        )
-        sums = _bootstrap_sums(first, *first.shared_with(galaxies[1]), galaxies[1]) if drawn else None
+    if (resampled := region.galaxies[a].resampled_weight) is not None:
+        drawn = Bootstraps(nothing, nothing, np.transpose([resampled, galaxies.shared[a, a].resampled]))
+    if len(names) > 1:
+        other = region.galaxies[b].resampled_weight
+        none = SharedPoints(np.zeros(region.patches), np.zeros(0 if other is None else len(other)))
+        shared = galaxies.shared.get((a, b), none)  # samples of two catalogues share no points
         second = SecondSample(
             nothing,
-            galaxies[1].weight_sums(),
-            randoms[1].weight_sums(),
-            shared_galaxies,
-            shared_randoms,
+            region.galaxies[b].weight_sums,
+            region.randoms[b].weight_sums,
+            shared.by_patch,
+            randoms.shared.get((a, b), none).by_patch,
             None,
-            sums,
+            None if other is None else np.transpose([other, shared.resampled]),
         )
-    return PatchCounts(
-        np.zeros((0, 2), int),
-        nothing,
-        nothing,
-        nothing,
-        first.weight_sums(),
-        randoms[0].weight_sums(),
-        drawn,
-        second,
-    )
-
-
-def _bootstrap_sums(
-    first: PatchCatalogue, shared: IntArray, weight_product: FloatArray, second: PatchCatalogue
-) -> FloatArray:
-    """In each realisation, the second sample's weight, and that of the galaxies paired with themselves."""
-    assert first.multiplicity is not None and second.multiplicity is not None
-    drawn = first.multiplicity[shared]
-    return np.transpose(
-        [
-            np.einsum("g,gr->r", second.weights, second.multiplicity),
-            np.einsum("g,gr,gr->r", weight_product, drawn, drawn),
-        ]
-    )
+    sums = region.galaxies[a].weight_sums, region.randoms[a].weight_sums
+    return PatchCounts(np.zeros((0, 2), int), nothing, nothing, nothing, *sums, drawn, second)

@@ -3,251 +3,179 @@
 A term's counts depend on its own points alone, to the last bit: not on the ranks, nor on the other terms.
 """
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from mpihod.arrays import BoolArray, FloatArray, IntArray
-from mpihod.compiled import compiled
-from mpihod.statistics.patch_catalogue import PatchCatalogue, Points
+from mpihod.arrays import FloatArray
+from mpihod.sphere import chord
+from mpihod.statistics.cell_levels import CellLevel
+from mpihod.statistics.cells import MARGIN_CELLS, CellCounter
+from mpihod.statistics.neighbourhood import Neighbourhood, box_round, near_box
+from mpihod.statistics.points import Points
 from mpihod.statistics.regions import Region
-from mpihod.statistics.statistic import Binning, PairStatistic
+from mpihod.statistics.statistic import Binning
+from mpihod.statistics.terms import Chunk, PairSums, Term
 
 _UNSPLIT_REACH = 0.2  # of the widest separation: closer pairs are few, and strongly clustered
+_FEWEST_PAIRS_TO_SPLIT = 2e6  # between two tiles. Below it, more calls cost more.
 
 
-@dataclass(frozen=True, eq=False)
-class Term:
-    """One of DD, DR and RR, in one region. Without `second`, the pairs are those within `first`."""
+class _Tally:
+    """One term's pairs in a chunk, by the patch of their second point."""
 
-    statistic: PairStatistic
-    binning: Binning
-    region: int
-    first: PatchCatalogue
-    second: PatchCatalogue | None
-    parts: int  # that each patch is cut into
-    subsets: int  # of the randoms, within which wide pairs are counted (Keihänen et al. 2019)
-    key: str  # a digest of all that its counts depend on
+    def __init__(self, term: Term) -> None:
+        self.term, drawn = term, term.first.resampled_weight
+        self.rows = defaultdict[int, FloatArray](lambda: np.zeros(term.binning.cells))
+        self.bootstrap = None if drawn is None else np.zeros((len(drawn), term.binning.cells))
 
-    @property
-    def is_counted_per_galaxy(self) -> bool:
-        """DR is, where samples can share that work, or where a bootstrap needs it."""
-        is_dr = self.first.lot is None and self.second is not None and self.second.lot is not None
-        return is_dr and (self.statistic.shares_random_counts or self.first.multiplicity is not None)
+    def sums(self, patch: int) -> PairSums:
+        filled = {partner: counts for partner, counts in self.rows.items() if counts.any()}
+        patch_pairs = np.array([sorted((patch, partner)) for partner in filled], dtype=int).reshape(-1, 2)
+        counts = np.reshape(list(filled.values()), (-1, self.term.binning.cells))
+        return PairSums(patch_pairs, counts, self.bootstrap)
 
 
-class Chunk(NamedTuple):
-    """The pairs whose first point lies in one part of one patch."""
+class _Counter(ABC):
+    """Counts some bins of a term, or of several with the same second catalogue."""
 
-    region: int
-    patch: int
-    part: int
-    parts: int
+    term: Term
+    reach: float  # a chord
 
-
-@dataclass(frozen=True)
-class PairSums:
-    """The weighted pairs of a term, or of a chunk of it."""
-
-    patch_pairs: IntArray  # (patch pair, 2), the lower patch first; only those that hold pairs
-    counts: FloatArray  # (patch pair, cell)
-    bootstrap: FloatArray | None = None  # (realisation, cell)
-
-
-def chunks_of(terms: Iterable[Term], regions: Sequence[Region]) -> list[Chunk]:
-    return [
-        Chunk(region, patch, part, parts)
-        for region, parts in sorted({(term.region, term.parts) for term in terms})
-        for patch in range(regions[region].patches)
-        for part in range(parts)
-    ]
+    @abstractmethod
+    def add(self, patch: int, others: Points | None) -> None:
+        """The chunk's pairs with these points or, for None, those within it."""
 
 
 def count_chunk(terms: Iterable[Term], region: Region, chunk: Chunk) -> dict[str, PairSums]:
     """By key, for those of the terms that the chunk belongs to."""
-    found, sharing = {}, defaultdict(list)
-    for term in (term for term in terms if (term.region, term.parts) == (chunk.region, chunk.parts)):
+    tallies = [_Tally(term) for term in terms if (term.region, term.parts) == (chunk.region, chunk.parts)]
+    around = Neighbourhood(region, chunk)
+    counters = list(_counters([one for one in tallies if len(around.own(one.term.first))], around))
+    for group in around.groups(max((one.reach for one in counters), default=-1)):
+        patch = group[0] // around.tiles_per_patch
+        for counter in counters:
+            term, tiles = counter.term, [tile for tile in group if around.gaps[tile] <= counter.reach]
+            if term.second is None and group[0] == chunk.tile:
+                counter.add(patch, None)
+                others = around.later(term.first)
+            elif tiles and (
+                term.second is not None or group[0] > chunk.tile
+            ):  # from the pair's earlier point
+                others = around.points_in(term.first if term.second is None else term.second, tiles)
+            else:
+                continue
+            if len(others):
+                counter.add(patch, others)
+        around.forget_group()
+    return {one.term.key: one.sums(chunk.tile // around.tiles_per_patch) for one in tallies}
+
+
+def _counters(tallies: Sequence[_Tally], around: Neighbourhood) -> Iterator[_Counter]:
+    sharing = defaultdict(list)
+    for tally in tallies:
+        term, own = tally.term, around.own(tally.term.first)
+        yield from (_InCells(tally, own, level) for level in term.levels)
+        if not (bins := _exact_binning(term).cells):
+            continue
         if term.second is not None and term.is_counted_per_galaxy:
-            # Each galaxy meets the randoms once, for all samples and all realisations.
             own_distances = term.key if term.statistic.needs_distances else ""
-            sharing[term.statistic.name, term.first.source, term.second.sky_digest, own_distances].append(
-                term
-            )
+            key = term.statistic.name, term.first.source, term.second.sky_digest, own_distances, bins
+            sharing[key].append(tally)
         else:
-            found[term.key] = _count_term(term, region, chunk)
+            yield _PairByPair(tally, own)
     for together in sharing.values():
-        found |= _count_per_galaxy(together, region, chunk)
-    return found
+        yield _PerGalaxy(together, [around.own(one.term.first) for one in together], around.box)
 
 
-def merge_chunks(chunks: Iterable[Mapping[str, PairSums]]) -> dict[str, PairSums]:
-    """Each term's sum. The chunks must come in the order of `chunks_of`."""
-    by_key = defaultdict(list)
-    for chunk in chunks:
-        for key, sums in chunk.items():
-            by_key[key].append(sums)
-    merged = {}
-    for key, parts in by_key.items():
-        patch_pairs, rows = np.unique(
-            np.vstack([one.patch_pairs for one in parts]), axis=0, return_inverse=True
-        )
-        counts = np.zeros((len(patch_pairs), parts[0].counts.shape[1]))
-        np.add.at(counts, rows.ravel(), np.vstack([one.counts for one in parts]))
-        drawn = [one.bootstrap for one in parts if one.bootstrap is not None]
-        merged[key] = PairSums(patch_pairs, counts, np.sum(drawn, axis=0) if drawn else None)
-    return merged
-
-
-def _count_term(term: Term, region: Region, chunk: Chunk) -> PairSums:
-    statistic, binning, others = (
-        term.statistic,
-        term.binning,
-        term.first if term.second is None else term.second,
-    )
-    box, z_range = _extent(region, chunk)
-    own = term.first.in_patch(chunk.patch, z_range)
-    index = np.arange(own.start, own.stop)
-    points = term.first.take(index)
-    rows, bootstrap = dict[int, FloatArray](), _no_bootstrap(term)
-
-    def count(patch: int, first: IntArray, second: IntArray | None) -> None:
-        rows[patch] = rows.get(patch, 0) + _pairs(term, first, others, second)
-        if bootstrap is not None:
-            partners = None if second is None else others.take(second)
-            bootstrap[:] += statistic.resampled_counts(term.first.take(first), partners, binning)
-
-    if len(index) and term.second is None:
-        count(chunk.patch, index, None)
-    for patch in _partners(region, box, statistic.reach(points, binning)) if len(index) else ():
-        whole = others.in_patch(patch)
-        if term.second is None:  # each pair is counted from its earlier point
-            whole = slice(max(whole.start, own.stop), max(whole.stop, own.stop))
-        if len(near := _near(term, others, whole, _box_round(points.xyz))) and len(
-            facing := _near(term, term.first, own, _box_round(others.xyz.take(near, axis=1)))
-        ):
-            count(patch, facing, near)
-    return _sums(chunk.patch, rows, binning, bootstrap)
-
-
-def _count_per_galaxy(terms: Sequence[Term], region: Region, chunk: Chunk) -> dict[str, PairSums]:
-    statistic, binning, randoms = terms[0].statistic, terms[0].binning, terms[0].second
-    assert randoms is not None
-    box, z_range = _extent(region, chunk)
-    spans = [term.first.in_patch(chunk.patch, z_range) for term in terms]
-    own = [term.first.take(np.arange(span.start, span.stop)) for term, span in zip(terms, spans, strict=True)]
-    source_rows = np.concatenate([term.first.rows[span] for term, span in zip(terms, spans, strict=True)])
-    _, distinct, place = np.unique(source_rows, return_index=True, return_inverse=True)
-    places = np.split(place, np.cumsum([len(one) for one in own])[:-1])
-    distances = [one.distance for one in own if one.distance is not None]
-    everyone = Points(
-        xyz=np.hstack([one.xyz for one in own]), distance=np.concatenate(distances) if distances else None
-    ).take(distinct)
-    rows: list[dict[int, FloatArray]] = [{} for _ in terms]
-    per_galaxy = np.zeros((len(everyone), binning.cells))
-    for patch in _partners(region, box, statistic.reach(everyone, binning)) if len(everyone) else ():
-        if len(near := _near(terms[0], randoms, randoms.in_patch(patch), box)):
-            per_galaxy += (counts := statistic.counts_per_point(everyone, randoms.take(near), binning))
-            for row, points, index in zip(rows, own, places, strict=True):
-                row[patch] = points.weights @ counts[index]
-    found = {}
-    for term, row, points, index in zip(terms, rows, own, places, strict=True):
-        bootstrap = None
-        if points.multiplicity is not None:
-            bootstrap = points.multiplicity.T.astype(float) @ (
-                points.weights[:, np.newaxis] * per_galaxy[index]
-            )
-        found[term.key] = _sums(chunk.patch, row, binning, bootstrap)
-    return found
-
-
-def _pairs(term: Term, first: IntArray, others: PatchCatalogue, second: IntArray | None) -> FloatArray:
-    def count(first: IntArray, second: IntArray | None, bins: slice) -> FloatArray:
-        binning = replace(term.binning, edges=term.binning.edges[bins])
-        return term.statistic.count(
-            term.first.take(first), None if second is None else others.take(second), binning
-        )
-
-    def split(catalogue: PatchCatalogue, index: IntArray) -> list[IntArray]:
-        assert catalogue.lot is not None
-        lot = catalogue.lot[index] % term.subsets
-        return np.split(
-            index[np.argsort(lot, kind="stable")], np.cumsum(np.bincount(lot, minlength=term.subsets))[:-1]
-        )
-
-    possible_pairs = len(first) * len(first if second is None else second)
-    if term.subsets == 1 or possible_pairs < term.statistic.fewest_pairs_to_split:
-        return count(first, second, slice(None))
+def _exact_binning(term: Term) -> Binning:
     edges = term.binning.edges
-    boundary = max(int(np.searchsorted(edges, _UNSPLIT_REACH * edges[-1], side="right")) - 1, 0)
-    seconds: list[IntArray] | list[None] = [None] * term.subsets if second is None else split(others, second)
-    subsets = zip(split(term.first, first), seconds, strict=True)
-    wide = term.subsets * np.sum([count(*subset, slice(boundary, None)) for subset in subsets], axis=0)
-    if not boundary:
-        return wide
-    if second is not None:
-        close = replace(term, binning=replace(term.binning, edges=edges[: boundary + 1]))
-        first, second = (
-            first[_is_near(close, term.first.take(first), _box_round(others.xyz.take(second, axis=1)))],
-            second[_is_near(close, others.take(second), _box_round(term.first.xyz.take(first, axis=1)))],
-        )
-    return np.append(count(first, second, slice(boundary + 1)), wide)
+    return replace(term.binning, edges=edges[: term.levels[0].first_bin + 1]) if term.levels else term.binning
 
 
-def _no_bootstrap(term: Term) -> FloatArray | None:
-    drawn = term.first.multiplicity
-    return None if drawn is None else np.zeros((drawn.shape[1], term.binning.cells))
+class _InCells(_Counter):
+    def __init__(self, tally: _Tally, own: Points, level: CellLevel) -> None:
+        self.term, self._tally, self._bins = tally.term, tally, slice(level.first_bin, level.stop_bin)
+        edges = chord(self.term.binning.edges[level.first_bin : level.stop_bin + 1])
+        self.reach = 1.03 * edges[-1] + MARGIN_CELLS * level.cell_size  # the projection shears a little
+        self._counter = CellCounter(own, edges, level.cell_size)
+
+    def add(self, patch: int, others: Points | None) -> None:
+        self._tally.rows[patch][self._bins] += self._counter.pairs(others)
 
 
-def _sums(
-    patch: int, rows: Mapping[int, FloatArray], binning: Binning, bootstrap: FloatArray | None
-) -> PairSums:
-    filled = {partner: counts for partner, counts in rows.items() if counts.any()}
-    patch_pairs = np.array([sorted((patch, partner)) for partner in filled], dtype=int).reshape(-1, 2)
-    return PairSums(patch_pairs, np.reshape(list(filled.values()), (-1, binning.cells)), bootstrap)
+class _PairByPair(_Counter):
+    def __init__(self, tally: _Tally, own: Points) -> None:
+        self.term, self._tally, self._binning = tally.term, tally, _exact_binning(tally.term)
+        self._own, self._box = own, box_round(own)
+        self.reach = float(np.max(self.term.statistic.reach(own, self._binning)))
+
+    def add(self, patch: int, others: Points | None) -> None:
+        own, binning = self._own, self._binning
+        if others is not None:
+            if not len(others := self._near(others, binning, self._box)):
+                return
+            if not len(own := self._near(own, binning, box_round(others))):
+                return
+        self._tally.rows[patch][: binning.cells] += self._pairs(own, others)
+        if self._tally.bootstrap is not None:
+            self._tally.bootstrap += self.term.statistic.resampled_counts(own, others, binning)
+
+    def _near(self, points: Points, binning: Binning, box: FloatArray) -> Points:
+        return points.take(near_box(points, self.term.statistic.reach(points, binning), box))
+
+    def _pairs(self, first: Points, second: Points | None) -> FloatArray:
+        statistic, subsets, edges = self.term.statistic, self.term.subsets, self._binning.edges
+        if subsets == 1 or len(first) * len(first if second is None else second) < _FEWEST_PAIRS_TO_SPLIT:
+            return statistic.count(first, second, self._binning)
+        boundary = max(int(np.searchsorted(edges, _UNSPLIT_REACH * edges[-1], side="right")) - 1, 0)
+        close, wide = (replace(self._binning, edges=own) for own in (edges[: boundary + 1], edges[boundary:]))
+        seconds: list[Points] | list[None] = [None] * subsets if second is None else _split(second, subsets)
+        pairs = zip(_split(first, subsets), seconds, strict=True)
+        counts = subsets * np.sum([statistic.count(*pair, wide) for pair in pairs], axis=0)
+        if not boundary:
+            return counts
+        if second is not None:
+            first, second = (
+                self._near(first, close, box_round(second)),
+                self._near(second, close, box_round(first)),
+            )
+        return np.append(statistic.count(first, second, close), counts)
 
 
-def _extent(region: Region, chunk: Chunk) -> tuple[FloatArray, FloatArray]:
-    """A box round the chunk, and the range of z that belongs to it."""
-    box = region.patch_corners[chunk.patch].copy()
-    cuts = np.linspace(box[0, 2], box[1, 2], chunk.parts + 1)
-    box[:, 2] = cuts[chunk.part : chunk.part + 2]
-    cuts[[0, -1]] = -np.inf, np.inf
-    return box, cuts[chunk.part : chunk.part + 2]
+def _split(randoms: Points, subsets: int) -> list[Points]:
+    assert randoms.lot is not None
+    subset = (randoms.lot % subsets).astype(np.uint8)
+    ends = np.cumsum(np.bincount(subset, minlength=subsets))[:-1]
+    return [randoms.take(index) for index in np.split(np.argsort(subset, kind="stable"), ends)]
 
 
-def _box_round(xyz: FloatArray) -> FloatArray:
-    return np.array([xyz.min(axis=1), xyz.max(axis=1)])
+class _PerGalaxy(_Counter):
+    """Each galaxy meets the randoms once, for all samples and all realisations."""
 
+    def __init__(self, tallies: Sequence[_Tally], own: Sequence[Points], box: FloatArray) -> None:
+        self.term, self._binning = tallies[0].term, _exact_binning(tallies[0].term)
+        rows = np.concatenate([one.rows for one in own if one.rows is not None])
+        _, distinct, place = np.unique(rows, return_index=True, return_inverse=True)
+        places = np.split(place, np.cumsum([len(one) for one in own])[:-1])
+        self._samples = list(zip(tallies, own, places, strict=True))
+        distances = [one.distance for one in own if one.distance is not None]
+        self._everyone = Points(
+            xyz=np.hstack([one.xyz for one in own]), distance=np.concatenate(distances) if distances else None
+        ).take(distinct)
+        self.reach = float(np.max(self.term.statistic.reach(self._everyone, self._binning)))
+        self._box = box
 
-def _partners(region: Region, box: FloatArray, reach: FloatArray | float) -> list[int]:
-    """The patches that come within reach of the box."""
-    lower, upper = region.patch_corners[:, 0], region.patch_corners[:, 1]
-    gap = np.maximum(np.maximum(lower - box[1], box[0] - upper), 0)
-    return np.flatnonzero(np.linalg.norm(gap, axis=1) <= np.max(reach)).tolist()
-
-
-def _near(term: Term, catalogue: PatchCatalogue, candidates: slice, box: FloatArray) -> IntArray:
-    distance = None if catalogue.distance is None else catalogue.distance[candidates]
-    points = Points(xyz=catalogue.xyz[:, candidates], distance=distance)
-    return candidates.start + np.flatnonzero(_is_near(term, points, box))
-
-
-def _is_near(term: Term, points: Points, box: FloatArray) -> BoolArray:
-    reach = np.broadcast_to(term.statistic.reach(points, term.binning) if len(points) else 0.0, len(points))
-    return _within_reach(points.xyz[0], points.xyz[1], points.xyz[2], np.ascontiguousarray(reach), box)
-
-
-@compiled
-def _within_reach(
-    x: FloatArray, y: FloatArray, z: FloatArray, reach: FloatArray, box: FloatArray
-) -> BoolArray:
-    near = np.empty(len(x), dtype=np.bool_)
-    for point in range(len(x)):
-        gap_x = max(box[0, 0] - x[point], x[point] - box[1, 0], 0.0)
-        gap_y = max(box[0, 1] - y[point], y[point] - box[1, 1], 0.0)
-        gap_z = max(box[0, 2] - z[point], z[point] - box[1, 2], 0.0)
-        near[point] = gap_x**2 + gap_y**2 + gap_z**2 <= (1.000001 * reach[point]) ** 2
-    return near
+    def add(self, patch: int, others: Points | None) -> None:
+        assert others is not None
+        statistic, binning = self.term.statistic, self._binning
+        if not len(near := near_box(others, statistic.reach(others, binning), self._box)):
+            return
+        counts = statistic.counts_per_point(self._everyone, others.take(near), binning)
+        for tally, points, index in self._samples:
+            tally.rows[patch][: binning.cells] += points.weights @ counts[index]
+            if tally.bootstrap is not None and points.multiplicity is not None:
+                tally.bootstrap += (points.multiplicity.T * points.weights) @ counts[index]

@@ -8,8 +8,7 @@ import numpy as np
 
 from mpihod.arrays import FloatArray
 from mpihod.errors import InputError
-from mpihod.statistics.count_plan import BlockPlan
-from mpihod.statistics.counting import PairSums
+from mpihod.statistics.block_plan import BlockPlan
 from mpihod.statistics.data_vector import Block, Curve, FieldPart, Realisations
 from mpihod.statistics.estimator import Smoother, centres, landy_szalay, log_edges, top_hats
 from mpihod.statistics.kernel import gaussians, kernel_fit_angles, mise_bandwidth_dex
@@ -25,6 +24,7 @@ from mpihod.statistics.resampling import (
     scatter,
 )
 from mpihod.statistics.settings import ClusteringSettings
+from mpihod.statistics.terms import PairSums
 from mpihod.statistics.window import Window, catalogue_window
 
 _CURVE_POINTS = 81

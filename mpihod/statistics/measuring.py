@@ -8,13 +8,13 @@ import numpy as np
 from mpihod.arrays import FloatArray
 from mpihod.cosmology import Cosmology
 from mpihod.statistics.abundance import abundance_block, selected_volume
-from mpihod.statistics.count_plan import BlockPlan
-from mpihod.statistics.counting import PairSums
+from mpihod.statistics.block_plan import BlockPlan
 from mpihod.statistics.data_vector import Block, DataVector
 from mpihod.statistics.estimation import CountedBlock, estimate_block
 from mpihod.statistics.measurement import Measurement
 from mpihod.statistics.pilot import count_variances
 from mpihod.statistics.settings import ClusteringSettings, DensitySettings
+from mpihod.statistics.terms import PairSums
 from mpihod.survey.tracer import Tracer
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpihod.arrays import FloatArray, IntArray
 from mpihod.compiled import compiled
-from mpihod.statistics.patch_catalogue import Points
+from mpihod.statistics.points import Points
 
 _ROWS_PER_REACH, _COLUMNS_PER_REACH, _MAX_CELLS_PER_SIDE = 8, 32, 1024
 _MOST_DISCS_PER_POINT = 5

@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 
 from mpihod.arrays import FloatArray
-from mpihod.statistics.patch_catalogue import Points
+from mpihod.statistics.points import Points
 
 _POINTS_PER_THREAD = 20_000
 

@@ -1,94 +1,97 @@
-"""Positions, weights and distances, held patch by patch."""
+"""One sample's galaxies, or its randoms, in one field. They are kept tile by tile, and loaded on demand."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mpihod.arrays import FloatArray, IntArray
 from mpihod.sphere import SQUARE_DEGREES_PER_STERADIAN, chord
+from mpihod.statistics.layout import Layout
+from mpihod.statistics.points import Points
+from mpihod.workers import SortedRows, Workers, column
+
+LOTS = 2**32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Points:
-    xyz: FloatArray  # unit vectors, of shape (3, point)
-    weight: FloatArray | None = None  # None where all are 1
-    distance: FloatArray | None = None  # comoving
-    multiplicity: IntArray | None = None  # (galaxy, realisation): how often a bootstrap drew it
+class PatchCatalogue:
+    """Its rows have the columns of `Points`."""
 
-    def __len__(self) -> int:
-        return self.xyz.shape[1]
-
-    @property
-    def weights(self) -> FloatArray:
-        return np.ones(len(self)) if self.weight is None else self.weight
-
-    def take(self, index: IntArray) -> "Points":
-        return Points(
-            xyz=self.xyz.take(index, axis=1),
-            weight=None if self.weight is None else self.weight[index],
-            distance=None if self.distance is None else self.distance[index],
-            multiplicity=None if self.multiplicity is None else self.multiplicity.take(index, axis=0),
-        )
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class PatchCatalogue(Points):
-    """One sample's galaxies, or its randoms, in one field. They are sorted by patch, and then along z."""
-
+    runs: tuple[SortedRows, ...]  # by tile. A tile's points are those of all the runs, in turn.
     source: str  # names the whole that it is drawn from, such as the galaxies of one field
     source_size: int
-    rows: IntArray  # in that whole
-    patch_start: IntArray
     area_deg2: float
-    lot: IntArray | None = None  # a random number for each random, by which they are split into subsets
-    sky_digest: str = ""  # of all that angular counts depend on
-    distance_digest: str = ""
+    is_random: bool
+    weight_sums: FloatArray  # (patch, Σw or Σw²)
+    resampled_weight: FloatArray | None  # Σw in each galaxy bootstrap
+    sky_digest: str  # of all that angular counts depend on
+    distance_digest: str
+    shuffled_distances: FloatArray | None = None  # all equally likely: each random takes one by its lot
+
+    @classmethod
+    def of(cls, rows: np.ndarray, tile: IntArray, layout: Layout, workers: Workers, **facts: Any) -> Self:
+        """From rows that are already in the order of their tiles."""
+        weight, drawn, patch = (
+            column(rows, "weight"),
+            column(rows, "multiplicity"),
+            tile // layout.tiles_per_patch,
+        )
+        sums = [np.bincount(patch, None if weight is None else weight**n, layout.patches) for n in (1, 2)]
+        start = np.searchsorted(tile, np.arange(layout.tiles + 1))
+        on_sky = (column(rows, name) for name in ("xyz", "lot"))
+        return cls(
+            runs=(SortedRows(workers.keep(rows), start),),
+            weight_sums=np.transpose(sums).astype(float),
+            resampled_weight=None if drawn is None else np.einsum("g,gr->r", weights_of(rows), drawn),
+            sky_digest=digest_of(
+                *on_sky, start, weight, drawn, np.array([facts["source_size"], facts["area_deg2"]])
+            ),
+            distance_digest=digest_of(column(rows, "distance")),
+            **facts,
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["PatchCatalogue"]) -> "PatchCatalogue":
+        drawn = [one.resampled_weight for one in parts if one.resampled_weight is not None]
+        return replace(
+            parts[0],
+            runs=tuple(run for one in parts for run in one.runs),
+            weight_sums=np.sum([one.weight_sums for one in parts], axis=0),
+            resampled_weight=np.sum(drawn, axis=0) if drawn else None,
+            sky_digest=digest_of(np.array([one.sky_digest for one in parts])),
+            distance_digest=digest_of(np.array([one.distance_digest for one in parts])),
+        )
+
+    def __len__(self) -> int:
+        return sum(len(run.rows) for run in self.runs)
 
     @property
-    def patches(self) -> int:
-        return len(self.patch_start) - 1
+    def effective_count(self) -> float:
+        total, squares = self.weight_sums.sum(axis=0)
+        return total**2 / squares if squares else 0.0
 
-    @property
-    def patch(self) -> IntArray:
-        return np.repeat(np.arange(self.patches, dtype=np.int16), np.diff(self.patch_start))
+    def shuffled(self, distances: FloatArray) -> "PatchCatalogue":
+        return replace(self, shuffled_distances=distances, distance_digest=digest_of(distances))
 
-    def in_patch(self, patch: int, z_range: ArrayLike = (-np.inf, np.inf)) -> slice:
-        start, stop = self.patch_start[patch : patch + 2].tolist()
-        return slice(*(start + np.searchsorted(self.xyz[2, start:stop], z_range)).tolist())
+    def rows_in(self, first_tile: int, stop_tile: int) -> np.ndarray:
+        held = [run for run in self.runs if run.start[first_tile] < run.start[stop_tile]] or self.runs[:1]
+        rows = [run.between(first_tile, stop_tile) for run in held]
+        return np.concatenate(rows) if len(rows) > 1 else rows[0]
 
-    def subset(self, index: IntArray, **changes: Any) -> "PatchCatalogue":
-        """The points at these rising places."""
-        own: dict[str, Any] = vars(self.take(index)) | {
-            "rows": self.rows[index],
-            "lot": None if self.lot is None else self.lot[index],
-        }
-        return replace(self, **own | changes, patch_start=np.searchsorted(index, self.patch_start)).digested()
+    def points(self, rows: np.ndarray, frame: FloatArray | None = None) -> Points:
+        """With `frame`, they are turned by that rotation."""
+        own = {name: column(rows, name) for name in ("weight", "distance", "multiplicity", "rows", "lot")}
+        if self.shuffled_distances is not None:
+            own["distance"] = self.shuffled_distances[rows["lot"] // (LOTS // len(self.shuffled_distances))]
+        xyz = np.ascontiguousarray(rows["xyz"].T)
+        return Points(xyz=xyz if frame is None else frame @ xyz, **own)
 
-    def digested(self) -> "PatchCatalogue":
-        arrays = self.xyz, self.patch_start, self.weight, self.multiplicity, self.lot
-        return replace(self, sky_digest=digest_of(*arrays, np.array([self.source_size, self.area_deg2])))
 
-    def at_distances(self, distance: FloatArray) -> "PatchCatalogue":
-        return replace(self, distance=distance, distance_digest=digest_of(distance))
-
-    def weight_sums(self) -> FloatArray:
-        """Σw and Σw² in each patch, of shape (patch, 2)."""
-        if self.weight is None:
-            return np.repeat(np.diff(self.patch_start)[:, np.newaxis], 2, axis=1).astype(float)
-        patch = self.patch
-        return np.transpose(
-            [np.bincount(patch, self.weight**power, self.patches) for power in (1, 2)]
-        ).astype(float)
-
-    def shared_with(self, other: "PatchCatalogue") -> tuple[IntArray, FloatArray]:
-        """The places of the points that are in both, and the product of their two weights."""
-        if self.source != other.source:
-            return np.arange(0), np.zeros(0)
-        _, own, others = np.intersect1d(self.rows, other.rows, assume_unique=True, return_indices=True)
-        return own, self.weights[own] * other.weights[others]
+def weights_of(rows: np.ndarray) -> FloatArray:
+    return np.ones(len(rows)) if (weight := column(rows, "weight")) is None else weight
 
 
 def digest_of(*arrays: np.ndarray | None) -> str:

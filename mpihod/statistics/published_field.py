@@ -13,13 +13,12 @@ from mpihod.io.tables import read_numbers
 from mpihod.sphere import unit_vectors
 from mpihod.statistics.data_vector import Block
 from mpihod.statistics.estimator import centres
-from mpihod.statistics.patch_catalogue import PatchCatalogue
+from mpihod.statistics.points import Points
 from mpihod.statistics.settings import PublishedSettings
-from mpihod.statistics.window import Geometry
+from mpihod.statistics.window import RANDOMS_FOR_GEOMETRY, Geometry
 from mpihod.survey.footprint import read_footprint
 from mpihod.survey.settings import Box, FootprintSettings
 
-_RANDOMS = 8000  # as many as a counted sample's geometry takes
 _DECADES, _BINS_PER_DECADE = 4, 200  # below the field's diameter
 
 
@@ -60,18 +59,10 @@ def _file_versions(sky: FootprintSettings) -> tuple[tuple[int, int], ...]:
 @lru_cache(maxsize=32)
 def _geometry(sky: FootprintSettings, _versions: tuple[tuple[int, int], ...]) -> Geometry:
     """Many measurements share one field, so it is kept until a mask's file changes."""
-    randoms = read_footprint(sky, ("ra", "dec")).randoms(_RANDOMS, random_stream(0, "published field"))
+    rng = random_stream(0, "published field")
+    randoms = read_footprint(sky, ("ra", "dec")).randoms(RANDOMS_FOR_GEOMETRY, rng)
     xyz = unit_vectors(randoms.ra_deg, randoms.dec_deg).T
-    points = PatchCatalogue(
-        xyz=xyz.take(np.argsort(xyz[2]), axis=1),
-        source="randoms",
-        source_size=_RANDOMS,
-        rows=np.arange(_RANDOMS),
-        patch_start=np.array([0, _RANDOMS]),
-        area_deg2=randoms.area_deg2,
-        lot=np.zeros(_RANDOMS, int),
-    )
-    return Geometry.of(points)
+    return Geometry.of(Points(xyz=xyz.take(np.argsort(xyz[2]), axis=1)), randoms.area_deg2)
 
 
 def _read_random_pairs(path: Path) -> tuple[FloatArray, FloatArray]:

@@ -12,7 +12,7 @@ from mpihod.arrays import FloatArray
 from mpihod.cosmology import Cosmology
 from mpihod.statistics.data_vector import Block
 from mpihod.statistics.estimator import log_edges
-from mpihod.statistics.patch_catalogue import Points
+from mpihod.statistics.points import Points
 from mpihod.statistics.published_tables import read_block
 from mpihod.statistics.settings import ClusteringSettings, PublishedSettings
 from mpihod.survey.samples import Survey
@@ -96,10 +96,10 @@ class SkyScale(NamedTuple):
 class PairStatistic(Statistic):
     """A statistic that is measured from pair counts, by the estimator of Landy & Szalay (1993)."""
 
-    needs_distances: ClassVar[bool] = False
+    needs_distances: ClassVar[bool] = (
+        False  # without, its scales are angles, and wide ones are counted in cells
+    )
     randoms_per_galaxy: ClassVar[int] = 50  # DR then adds 2% to the shot noise
-    random_per_galaxy_pairs: ClassVar[int] = 150  # the fewest that splitting RR may leave
-    fewest_pairs_to_split: ClassVar[float] = 0  # between two patches. Below it, more calls cost more.
     shares_random_counts: ClassVar[bool] = False  # whether `counts_per_point` is the fast way to DR
 
     @abstractmethod

@@ -11,11 +11,11 @@ from mpihod.arrays import BoolArray, FloatArray, spline_weights
 from mpihod.sphere import SQUARE_DEGREES_PER_STERADIAN, chord
 from mpihod.statistics.estimator import centres
 from mpihod.statistics.neighbours import counts_per_point
-from mpihod.statistics.patch_catalogue import PatchCatalogue, Points
+from mpihod.statistics.points import Points
 from mpihod.theory.settings import IntegralConstraint
 
 _NODE_DEX, _OUTER_NODE_DEX, _SUB_BIN_DEX = 0.025, 0.08, 0.005
-_RANDOMS_FOR_GEOMETRY, _PAIRS_PER_GEOMETRY_BIN = 8000, 3000
+RANDOMS_FOR_GEOMETRY, _PAIRS_PER_GEOMETRY_BIN = 8000, 3000
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,8 @@ class Geometry:
     area_deg2: float
 
     @classmethod
-    def of(cls, randoms: PatchCatalogue) -> Self:
-        some, area_deg2 = _few_of(randoms), randoms.area_deg2
+    def of(cls, some: Points, area_deg2: float) -> Self:
+        """From a fair sample of its randoms, of about `RANDOMS_FOR_GEOMETRY`."""
         diagonal = min(float(np.linalg.norm(np.ptp(some.xyz, axis=1))), 2.0)
         widest_deg = float(np.degrees(2 * np.arcsin(diagonal / 2)))
         closest_deg = np.sqrt(2 * _PAIRS_PER_GEOMETRY_BIN * area_deg2 / np.pi / len(some) ** 2)
@@ -111,12 +111,6 @@ class Geometry:
     def pair_shares(self, edges_deg: FloatArray) -> FloatArray:
         survival = np.interp(centres(edges_deg), self.theta_deg, self.survival)
         return np.maximum(survival, 1e-12) * _annuli_deg2(edges_deg) / self.area_deg2
-
-
-def _few_of(randoms: PatchCatalogue) -> Points:
-    assert randoms.lot is not None
-    lots = int(np.ceil(2**16 * min(_RANDOMS_FOR_GEOMETRY / len(randoms), 1)))
-    return randoms.take(np.flatnonzero(randoms.lot <= lots - 1))
 
 
 def _annuli_deg2(edges_deg: FloatArray) -> FloatArray:

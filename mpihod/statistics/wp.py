@@ -17,7 +17,7 @@ from mpihod.errors import InputError
 from mpihod.statistics.data_vector import Block
 from mpihod.statistics.estimator import log_edges
 from mpihod.statistics.pairs import projected_pair_counts
-from mpihod.statistics.patch_catalogue import Points
+from mpihod.statistics.points import Points
 from mpihod.statistics.published_tables import length_unit, read_block, with_transverse_window
 from mpihod.statistics.settings import ClusteringSettings, PublishedSettings
 from mpihod.statistics.statistic import Axis, Binning, PairStatistic, SkyScale
@@ -40,8 +40,6 @@ class ProjectedCorrelation(PairStatistic):
     scale_axis, value_axis = Axis(r"$r_\mathrm{p}$", "Mpc", -1), Axis(r"$w_\mathrm{p}$", "Mpc", -1)
     needs_distances = True
     randoms_per_galaxy = 20
-    random_per_galaxy_pairs = 5  # in the wide bins, which alone are split, cosmic variance rules
-    fewest_pairs_to_split = 2e6
 
     def scale_range(self, settings: ClusteringSettings) -> tuple[float, float]:
         if settings.rp is None or settings.pi_max is None:

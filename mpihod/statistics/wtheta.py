@@ -14,7 +14,7 @@ from mpihod.statistics.data_vector import Block
 from mpihod.statistics.kernel import counted_edges_deg, widest_bandwidth_dex
 from mpihod.statistics.neighbours import counts_per_point, resampled_pair_counts
 from mpihod.statistics.pairs import angular_pair_counts
-from mpihod.statistics.patch_catalogue import Points
+from mpihod.statistics.points import Points
 from mpihod.statistics.published_field import random_pairs
 from mpihod.statistics.published_tables import refuse_rows
 from mpihod.statistics.settings import ClusteringSettings, PublishedSettings

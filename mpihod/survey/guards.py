@@ -1,6 +1,7 @@
 """Put a survey through the guards against plausible but wrong results."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -124,22 +125,19 @@ def _density_problems(
 def _problems_in_field(
     field: SurveyField, sample: Selection, cosmology: Cosmology | None
 ) -> Iterator[tuple[str, str | None]]:
-    members, sums = field.members[sample.name], field.redshift_sums.get(sample.name)
-    if not len(members.index):
+    sums = field.sums[sample.name]
+    if not sums.members:
         return
     if field.settings.weights is None:
-        yield (
-            WEIGHT_SCALE,
-            densities.unstated_weights(members.weight.sum(), field.counted(sample.name).sum()),
-        )
-    if sample.z and sums and cosmology:
+        yield WEIGHT_SCALE, densities.unstated_weights(sums.weight, sums.counted)
+    if sample.z and sums.redshifts and cosmology:
         edges = cell_edges(*sample.z)
         first, last = np.searchsorted(edges, sample.z)
-        z_edges, counts = edges[first : last + 1], sums.parent[first:last]
+        z_edges, counts = edges[first : last + 1], sums.redshifts.parent[first:last]
         distances_mpc = cosmology.comoving_distance(z_edges) / cosmology.h_factor
-        counts = counts * members.effective_count / counts.sum()
-        z = field.catalogue.z
-        beyond = (0, 0) if z is None else (int(np.sum(z < sample.z[0])), int(np.sum(z >= sample.z[1])))
+        counts = counts * sums.effective_count / counts.sum()
+        z = np.zeros(0) if field.catalogue.z is None else field.catalogue.z
+        beyond = int(np.sum(z < sample.z[0]) / field.share), int(np.sum(z >= sample.z[1]) / field.share)
         yield "unfilled bin", densities.unfilled_bin(z_edges, distances_mpc, counts, beyond)
     sky = field.footprints[sample.name]
     if isinstance(sky, RandomsFootprint) and field.settings.area_deg2 is None and not sky.traced.is_even:
@@ -153,11 +151,12 @@ def _problems_in_field(
 
 
 def _count(field: SurveyField, sample: str) -> densities.FieldCount:
-    catalogue, rows = field.catalogue, field.members[sample].index
-    return densities.count_in_cells(
+    catalogue, rows, sums = field.catalogue, field.members[sample].index, field.sums[sample]
+    of_share = densities.count_in_cells(
         field.name,
         catalogue.ra_deg[rows],
         catalogue.dec_deg[rows],
         field.counted(sample),
         probe_randoms(field.footprints[sample], 20_000),
     )
+    return replace(of_share, galaxies=sums.counted, shot_variance=sums.counted_squares)

@@ -6,11 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
-from mpihod.arrays import BoolArray, FloatArray, IntArray
-from mpihod.sphere import SQUARE_DEGREES_PER_STERADIAN
+from mpihod.arrays import BoolArray, FloatArray, IntArray, random_stream
+from mpihod.sphere import SQUARE_DEGREES_PER_STERADIAN, unit_vectors
 from mpihod.survey.settings import Box
 
 REDSHIFT = "the redshift"  # its key among the randoms' columns, whatever their file calls it
+_RANDOMS_FOR_DIAMETER, _OUTERMOST = 10_000, 200
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,16 @@ class Footprint(Protocol):
 
     def randoms(self, count: int, rng: np.random.Generator) -> Randoms:
         """`count` new randoms, or all of the user's own."""
+
+
+def diameter_deg(footprint: Footprint) -> float:
+    """The widest angle between two of its points, or a little less."""
+    some = footprint.randoms(_RANDOMS_FOR_DIAMETER, random_stream(0, "diameter")).take(
+        slice(_RANDOMS_FOR_DIAMETER)
+    )
+    vectors = unit_vectors(some.ra_deg, some.dec_deg)
+    outermost = vectors[np.argsort(vectors @ vectors.mean(axis=0))[:_OUTERMOST]]
+    return float(np.degrees(np.arccos(max(np.min(outermost @ vectors.T), -1))))
 
 
 def chord_holding(expected: float, count: int, area_deg2: float) -> float:

@@ -11,7 +11,7 @@ from mpihod.arrays import BoolArray, FloatArray
 from mpihod.errors import InputError
 from mpihod.io.cuts import Cut
 from mpihod.sphere import unit_vectors
-from mpihod.survey.randoms import REDSHIFT, Randoms, chord_holding
+from mpihod.survey.randoms import REDSHIFT, Footprint, Randoms, chord_holding
 from mpihod.survey.settings import MAX_RANDOMS, Box
 from mpihod.survey.tiles import enclosing_box, in_box
 from mpihod.survey.traced_area import TracedArea, traced_area
@@ -82,6 +82,18 @@ class RandomsFootprint:
     def randoms(self, count: int, rng: np.random.Generator) -> Randoms:
         return self._randoms.take(rng.permutation(self.count))
 
+    def rows(self, start: int, stop: int) -> Randoms:
+        """In the order of their file, which may not be random."""
+        return self._randoms.take(slice(start, stop))
+
+    @property
+    def columns(self) -> set[str]:
+        return set(self._randoms.columns)
+
+    @cached_property
+    def heaviest_weight(self) -> float:
+        return 1.0 if self._randoms.weight is None else float(self._randoms.weight.max())
+
     @cached_property
     def _tree(self) -> KDTree:
         return KDTree(unit_vectors(self._randoms.ra_deg, self._randoms.dec_deg), balanced_tree=False)
@@ -92,6 +104,11 @@ class RandomsFootprint:
         assert self._randoms.weight is not None
         _, nearest = self._tree.query(self._tree.data[:: 1 + self._tree.n // 10_000], self._NEIGHBOURS)
         return float(np.quantile(self._randoms.weight[nearest].mean(axis=1), 0.9))
+
+
+def own_randoms(footprint: Footprint) -> int:
+    """How many the user gave: 0 where they are drawn."""
+    return footprint.count if isinstance(footprint, RandomsFootprint) else 0
 
 
 def passing(randoms: Randoms, cuts: Sequence[Cut]) -> BoolArray:

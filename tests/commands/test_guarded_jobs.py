@@ -86,7 +86,7 @@ def test_a_doubt_is_a_flag_until_n_g_is_fitted_even_from_stored_counts(plan_of):
     assert list(measure(plan, store)[0].flags) == ["unfilled bin"]
     with pytest.raises(InputError, match="do not fill the redshift bin.*above z = 0.7"):
         measure(*plan_of(field, samples=[sample]))
-    surveying.read_survey(*plan_of(field, samples=[sample | {"n_g": 1e-3, "n_g_err": 1e-4}]))
+    surveying.survey_alone(*plan_of(field, samples=[sample | {"n_g": 1e-3, "n_g_err": 1e-4}]))
 
 
 def test_a_threshold_is_flagged_past_the_completeness_limit_and_refused_far_past_it(plan_of):
@@ -99,7 +99,7 @@ def test_a_threshold_is_flagged_past_the_completeness_limit_and_refused_far_past
 
     def flags(threshold):
         return list(
-            *surveying.read_survey(*plan_of(field, samples=[{"log_mstar_min": threshold}]))[1].values()
+            *surveying.survey_alone(*plan_of(field, samples=[{"log_mstar_min": threshold}]))[1].values()
         )
 
     assert (flags(10.0), flags(9.7)) == ([], ["incomplete"])
@@ -119,7 +119,7 @@ def test_unlisted_holes_are_flagged_by_name(plan_of):
     galaxies = points(6000)
     in_hole = np.hypot(galaxies["ra"] * 60 % 4 - 2, galaxies["dec"] * 60 % 4 - 2) < 1
     for rows, labels in ((~in_hole, ["unlisted holes"]), (slice(None), [])):
-        _, flags = surveying.read_survey(*plan_of({"catalogue": galaxies[rows], "n_randoms": None}))
+        _, flags = surveying.survey_alone(*plan_of({"catalogue": galaxies[rows], "n_randoms": None}))
         assert [list(own) for own in flags.values()] == [labels]
 
 
@@ -167,7 +167,7 @@ def test_cuts_on_randoms_give_the_counts_of_files_that_were_cut_beforehand(plan_
     }
     clustering = {"errors": errors, "exact_randoms": True}
     plan, store = plan_of(field, samples=samples, clustering=clustering)
-    survey, _ = surveying.read_survey(plan, store)
+    survey, _ = surveying.survey_alone(plan, store)
     found = measure(plan, store)
     for number, area_deg2 in enumerate((0.8, 0.4, 0.8)):
         lo, hi = samples[number]["z"]

@@ -26,7 +26,7 @@ from mpihod.parallel.store import Store
 from mpihod.pipeline.analysing import check_report_inputs, findings_of
 from mpihod.pipeline.checking import check_plan
 from mpihod.pipeline.plan import make_plan, setup_of
-from mpihod.pipeline.surveying import read_survey
+from mpihod.pipeline.surveying import survey_alone
 from mpihod.report.figures.trends import draw_by_redshift, draw_trend
 from mpihod.report.labels import sample_label
 from mpihod.report.latex import label_latex, table1_latex
@@ -176,7 +176,7 @@ def test_mocks_refuse_a_joint_fit_before_any_work_but_take_separate_ones(run, tm
 
     _, job, results = run
     plan, (fit,) = make_plan(job), results.fits
-    survey, _ = read_survey(plan, Store(tmp_path / "unused"))
+    survey, _ = survey_alone(plan, Store(tmp_path / "unused"))
     alone = FitProblem.of(setup_of(job, job.all_samples), [results.measurements[RARE]])
     recipe, truths = matched_recipe(survey, alone, replace(fit, samples=fit.samples[:1]), job.clustering, 0)
     drawn = recipe.draw(truths, "mock").tracers[RARE].n_galaxies

@@ -6,14 +6,13 @@ import pytest
 import treecorr
 from hypothesis import given
 from hypothesis import strategies as st
-from small_surveys import EDGES_DEG, Counted, GivenSky, field, in_given_order, small_survey
+from small_surveys import EDGES_DEG, Counted, field, given_sky, points_of, small_survey
 
 import mpihod
 from mpihod.sphere import chord, unit_vectors
-from mpihod.statistics import count_plan
 from mpihod.statistics.neighbours import counts_per_point
 from mpihod.statistics.pairs import angular_pair_counts
-from mpihod.statistics.patch_catalogue import Points
+from mpihod.statistics.points import Points
 from mpihod.survey.patches import Patches, share_out
 
 
@@ -34,7 +33,9 @@ def test_counts_equal_brute_force(centre, as_given):
     data, randoms = as_given(data), as_given(randoms)
     heavy, ones, count = weight > 1, np.ones(1200), partial(brute_force.counts, EDGES_DEG)
     for its_weight in (ones[:300], weight):
-        counted = Counted(field(data, its_weight, GivenSky(randoms), {"all": ones[:300] > 0, "heavy": heavy}))
+        counted = Counted(
+            field(data, its_weight, given_sky(randoms), {"all": ones[:300] > 0, "heavy": heavy})
+        )
         for name, own in (("all", slice(None)), ("heavy", heavy)):
             points = data[:, own], its_weight[own]
             expected = count(*points), count(*points, randoms, ones), count(randoms, ones)
@@ -48,7 +49,7 @@ def test_parts_of_patches_weighted_randoms_and_the_whole_sky(bins):
         np.array([rng.uniform(0, 360, n), np.degrees(np.arcsin(rng.uniform(-1, 1, n)))]) for n in (200, 700)
     )
     weight, random_weight, edges_deg = rng.random(200), rng.random(700), np.geomspace(1, 60, bins + 1)
-    sky = GivenSky(randoms, random_weight, area_deg2=41_253)
+    sky = given_sky(randoms, random_weight, area_deg2=41_253)
     dd, dr, rr = Counted(field(data, weight, sky), parts=3, theta_deg=(1, 60), bins=bins).totals()
     count = partial(brute_force.counts, edges_deg)
     assert dd == pytest.approx(count(data, weight))
@@ -58,7 +59,7 @@ def test_parts_of_patches_weighted_randoms_and_the_whole_sky(bins):
 
 def test_a_samples_counts_do_not_depend_on_the_others_to_the_bit():
     data, weight, randoms = small_survey()
-    sky, members = GivenSky(randoms, np.linspace(0.5, 1, 1200)), {"heavy": weight > 1, "light": weight < 1.5}
+    sky, members = given_sky(randoms, np.linspace(0.5, 1, 1200)), {"heavy": weight > 1, "light": weight < 1.5}
     alone, together = (
         Counted(field(data, weight, sky, own), parts=2, errors="galaxy_bootstrap", realisations=3)
         for own in ({"heavy": members["heavy"]}, members)
@@ -86,8 +87,8 @@ def test_both_counters_on_few_points_at_any_scale(n_first, n_second, log_width_d
 
 def test_a_bootstrap_realisation_equals_a_catalogue_with_repeats():
     data, weight, randoms = small_survey()
-    counted = Counted(field(data, weight, GivenSky(randoms)), errors="galaxy_bootstrap", realisations=3)
-    (found,), galaxies = counted.of().resampled, counted.region.galaxies["s"]
+    counted = Counted(field(data, weight, given_sky(randoms)), errors="galaxy_bootstrap", realisations=3)
+    (found,), galaxies = counted.of().resampled, points_of(counted.region.galaxies["s"])
     for realisation in range(3):
         drawn = np.repeat(galaxies.rows, galaxies.multiplicity[:, realisation])
         assert len(drawn) == 300
@@ -103,11 +104,9 @@ def test_a_bootstrap_realisation_equals_a_catalogue_with_repeats():
 
 def test_delete_one_equals_recounts():
     data, weight, randoms = small_survey()
-    counted = Counted(field(data, weight, GivenSky(randoms)), errors="delete_one")
+    counted = Counted(field(data, weight, given_sky(randoms)), errors="delete_one")
     found, region = counted.block(), counted.region
-    patch, random_patch = (
-        in_given_order(one["s"], one["s"].patch) for one in (region.galaxies, region.randoms)
-    )
+    patch, random_patch = (region.layout.patch_of(*one) for one in (data, randoms))
     count = partial(brute_force.counts, EDGES_DEG)
     recounts = np.array(
         [
@@ -125,10 +124,17 @@ def test_delete_one_equals_recounts():
 @pytest.fixture(scope="module")
 def beside_treecorr():
     data, weight, randoms = small_survey(galaxies=3000, randoms=20_000)
-    counted = Counted(field(data, weight, GivenSky(randoms)), patches=16, realisations=4000)
+    counted = Counted(field(data, weight, given_sky(randoms)), patches=16, realisations=4000)
     catalogues = [
-        treecorr.Catalog(x=one.xyz[0], y=one.xyz[1], z=one.xyz[2], w=one.weight, patch=one.patch)
-        for one in (counted.region.galaxies["s"], counted.region.randoms["s"])
+        treecorr.Catalog(
+            ra=sky[0],
+            dec=sky[1],
+            ra_units="deg",
+            dec_units="deg",
+            w=own,
+            patch=counted.region.layout.patch_of(*sky),
+        )
+        for sky, own in ((data, weight), (randoms, None))
     ]
     dd, dr, rr = (
         treecorr.NNCorrelation(
@@ -156,7 +162,7 @@ def test_w_and_covariance_agree_with_treecorr(beside_treecorr, errors, method, c
     found = counted.block()
     dd.calculateXi(rr=rr, dr=dr)
     dd._rng, dd._num_bootstrap = np.random.RandomState(0), 2000
-    weight = counted.region.galaxies["s"].weight
+    weight = points_of(counted.region.galaxies["s"]).weight
     # TreeCorr divides an autocorrelation by (ΣW)² alone.
     dd_fraction = dd.weight / dd.tot / (1 - weight @ weight / weight.sum() ** 2)
     rr_fraction = rr.weight / rr.tot / (1 - 1 / 20_000)
@@ -182,21 +188,6 @@ def test_rescaled_weights_and_zero_weights():
         assert other.n_galaxies_err / other.n_galaxies == pytest.approx(
             removed.n_galaxies_err / removed.n_galaxies
         )
-
-
-def test_splitting_the_randoms_adds_under_a_tenth_of_the_error(monkeypatch):
-    monkeypatch.setattr(count_plan, "_SPLIT_ABOVE_PAIRS", 0)
-    shifts = []
-    for seed in range(6):
-        data, _, randoms = small_survey(galaxies=500, randoms=25_000, seed=seed)
-        own = field(data, np.ones(500), GivenSky(randoms))
-        counted = [Counted(own, patches=4, errors="poisson", exact_randoms=exact) for exact in (True, False)]
-        assert max(term.subsets for term in counted[1].plan.terms.values()) > 10
-        exact, split = (one.block() for one in counted)
-        assert split.pairs == pytest.approx(exact.pairs)
-        assert split.values[:3] == pytest.approx(exact.values[:3], rel=1e-12), "close pairs are all counted"
-        shifts.append(((split.values - exact.values) / exact.errors)[EDGES_DEG[1:] > 0.06])
-    assert 0 < np.sqrt(np.mean(np.square(shifts))) < 0.1  # of the Poisson error, which is the least there is
 
 
 @pytest.mark.parametrize("bandwidth_dex", [None, 0.06])
@@ -247,7 +238,7 @@ def test_patches_are_shared_out_by_area():
 
 def test_the_window_is_the_mean_over_the_pairs_of_a_square():
     data, _, randoms = small_survey(randoms=30_000)
-    window = Counted(field(data, np.ones(300), GivenSky(randoms)), exact_randoms=False).block().window
+    window = Counted(field(data, np.ones(300), given_sky(randoms)), exact_randoms=False).block().window
     ends = np.random.default_rng(5).random((2, 2, 3_000_000))
     theta_deg = np.hypot(*(ends[0] - ends[1]))
     w, bin_of = 0.02 * theta_deg**-0.8, np.searchsorted(EDGES_DEG, theta_deg)

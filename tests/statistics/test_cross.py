@@ -6,7 +6,7 @@ import brute_force
 import numpy as np
 import pytest
 import treecorr
-from small_surveys import EDGES_DEG, Counted, GivenSky, around, field, in_given_order, small_survey
+from small_surveys import EDGES_DEG, Counted, around, field, given_sky, small_survey, times_drawn
 
 count = partial(brute_force.counts, EDGES_DEG)
 
@@ -27,15 +27,12 @@ def test_samples_that_share_galaxies_and_their_delete_one_realisations():
     data, weight, randoms = small_survey()
     a, b = weight > 0.8, weight < 1.5
     counted = Counted(
-        field(data, weight, GivenSky(randoms), {"a": a, "b": b, "all": a | b}),
+        field(data, weight, given_sky(randoms), {"a": a, "b": b, "all": a | b}),
         crosses=[("a", "b")],
         errors="delete_one",
         parts=2,
     )
-    patch, random_patch = (
-        in_given_order(one["all"], one["all"].patch)
-        for one in (counted.region.galaxies, counted.region.randoms)
-    )
+    patch, random_patch = (counted.region.layout.patch_of(*one) for one in (data, randoms))
 
     def without(k):
         first, second, both = (own & (patch != k) for own in (a, b, a & b))
@@ -52,7 +49,7 @@ def test_a_cross_bootstrap_equals_catalogues_with_repeats():
     data, weight, randoms = small_survey()
     a, b = weight > 0.8, weight < 1.5
     counted = Counted(
-        field(data, weight, GivenSky(randoms), {"a": a, "b": b, "all": a | b}),
+        field(data, weight, given_sky(randoms), {"a": a, "b": b, "all": a | b}),
         crosses=[("a", "b")],
         errors="galaxy_bootstrap",
         realisations=2,
@@ -60,7 +57,7 @@ def test_a_cross_bootstrap_equals_catalogues_with_repeats():
     galaxies = counted.region.galaxies["all"]
     for found, drawn in zip(
         counted.block("a", "b").realisations.values,
-        in_given_order(galaxies, galaxies.multiplicity).T * weight,
+        times_drawn(galaxies).T * weight,
         strict=True,
     ):
         assert found == pytest.approx(
@@ -74,7 +71,7 @@ def test_a_cross_bootstrap_equals_catalogues_with_repeats():
 def test_a_sample_crossed_with_itself_is_its_autocorrelation(errors):
     data, weight, randoms = small_survey()
     counted = Counted(
-        field(data, weight, GivenSky(randoms), {"a": weight > 0.5, "b": weight > 0.5}),
+        field(data, weight, given_sky(randoms), {"a": weight > 0.5, "b": weight > 0.5}),
         crosses=[("a", "b")],
         errors=errors,
     )
@@ -88,8 +85,8 @@ def test_two_catalogues_of_one_sky_agree_with_treecorr():
     others = data[:, ::3] + np.random.default_rng(1).normal(0, 0.01, (2, 667))
     other_randoms = around(30, -5, np.random.default_rng(2).uniform(-0.5, 0.5, (2, 5000)))
     fields = (
-        field(data, weight, GivenSky(randoms), {"a": weight > 0}),
-        field(others, np.ones(667), GivenSky(other_randoms), {"b": np.ones(667)}, name="g"),
+        field(data, weight, given_sky(randoms), {"a": weight > 0}),
+        field(others, np.ones(667), given_sky(other_randoms), {"b": np.ones(667)}, name="g"),
     )
     found = Counted(*fields, crosses=[("a", "b")]).block("a", "b")
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
-from small_surveys import EDGES_DEG, Counted, GivenSky, around, field, small_survey
+from small_surveys import EDGES_DEG, Counted, around, field, given_sky, small_survey
 from universe import WITH_H
 
 from mpihod.inference.joint_covariance import joint_covariance
@@ -20,7 +20,7 @@ def nested():
     data, weight, _ = small_survey(galaxies=600)
     wide, deep = rng.uniform(-1.5, 1.5, (2, 4000)), rng.uniform(-0.5, 0.5, (2, 1500))
     quasars = around(30, -5, rng.uniform(-1.5, 1.5, (2, 2000)))
-    wide_sky, deep_sky = GivenSky(around(30, -5, wide), area_deg2=9.0), GivenSky(around(30, -5, deep))
+    wide_sky, deep_sky = given_sky(around(30, -5, wide), area_deg2=9.0), given_sky(around(30, -5, deep))
     fields = (
         field(quasars, np.ones(2000), wide_sky, {"q": np.ones(2000)}, name="wide"),
         field(data, weight, deep_sky, {"g": weight > 0}, name="deep"),
@@ -42,7 +42,7 @@ def test_errors_stay_full_when_a_density_comes_first(nested):
 
 def test_only_the_patches_that_a_field_covers_stand_behind_its_errors(nested):
     counted = nested[0]
-    covered = len(np.unique(counted.region.randoms["g"].patch))
+    covered = np.count_nonzero(counted.region.randoms["g"].weight_sums[:, 0])
     assert covered < 15
     found = [counted.block(*names).independent_samples for names in ("q", "g", "qg")]
     assert found == [49, covered, covered]
@@ -70,7 +70,7 @@ def test_shuffling_one_catalogue_s_redshifts_takes_walls_out_of_the_cross_and_it
         data, randoms = (around(30, -5, rng.uniform(-2, 2, (2, count))) for count in (800, 4000))
         z = rng.uniform(0.1, 0.2, 800)
         z[:400] = rng.choice([0.12, 0.15, 0.18], 400) + rng.normal(0, 0.001, 400)
-        sky = GivenSky(randoms, z=rng.uniform(0.1, 0.2, 4000) if has_redshifts else None, area_deg2=16.0)
+        sky = given_sky(randoms, z=rng.uniform(0.1, 0.2, 4000) if has_redshifts else None, area_deg2=16.0)
         return field(data, np.ones(800), sky, {name: np.ones(800)}, z, name=name)
 
     wp = {"statistics": ("wp",), "rp": (2, 10), "pi_max": 20, "bins": 1, "crosses": [("a", "b")]}

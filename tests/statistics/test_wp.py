@@ -6,7 +6,7 @@ from functools import partial
 import brute_force
 import numpy as np
 import pytest
-from small_surveys import Counted, GivenSky, field, in_given_order
+from small_surveys import Counted, field, given_sky, times_drawn
 from universe import WITH_H
 
 import mpihod
@@ -50,7 +50,7 @@ def test_counts_equal_brute_force_with_weights_and_shared_galaxies(
         rng.uniform(0.5, 2, 400),
         rng.random(900),
     )
-    a, b, sky = weight > 0.8, weight < 1.6, GivenSky(randoms[:2], random_weight, randoms[2], width_deg**2)
+    a, b, sky = weight > 0.8, weight < 1.6, given_sky(randoms[:2], random_weight, randoms[2], width_deg**2)
     counted = Counted(
         field(data[:2], weight, sky, {"a": a, "b": b}, data[2]),
         crosses=[("a", "b")],
@@ -72,7 +72,7 @@ def test_counts_equal_brute_force_with_weights_and_shared_galaxies(
     )
     if errors == "galaxy_bootstrap":
         drawn_a, drawn_b = (
-            own * in_given_order(one, one.multiplicity)[:, 1]
+            own * times_drawn(one)[:, 1]
             for one, own in zip(counted.region.galaxies.values(), (weight[a], weight[b]), strict=True)
         )
         auto, cross = (counted.of(*names).counts[0].bootstraps for names in ("a", "ab"))
@@ -129,7 +129,7 @@ def test_the_window_knows_what_shuffled_redshifts_take_from_close_pairs():
     companions[2] += rng.laplace(0, 500 / 3e5 / 2**0.5, 3000) * (1 + points[2])
     data, randoms = np.hstack([points, companions]), wedge(rng, 60_000, (0.1, 0.2), 4)
     for z in (None, randoms[2]):
-        sky = GivenSky(randoms[:2], z=z, area_deg2=16.0)
+        sky = given_sky(randoms[:2], z=z, area_deg2=16.0)
         counted = Counted(
             field(data[:2], np.ones(6000), sky, z=data[2]), **WP | {"rp": (0.02, 0.2), "bins": 1}
         )
@@ -143,7 +143,7 @@ def test_the_window_knows_what_shuffled_redshifts_take_from_close_pairs():
 
 def test_redshift_errors_that_approach_pi_max_are_refused():
     rng = np.random.default_rng(0)
-    data, sky = wedge(rng, 100, (0.05, 0.09), 5), GivenSky(wedge(rng, 500, (0, 1), 5)[:2])
+    data, sky = wedge(rng, 100, (0.05, 0.09), 5), given_sky(wedge(rng, 500, (0, 1), 5)[:2])
     Counted(field(data[:2], np.ones(100), sky, z=data[2], z_error=0.001), **WP)
     with pytest.raises(InputError, match="redshift errors move its pairs by"):
         Counted(field(data[:2], np.ones(100), sky, z=data[2], z_error=0.005), **WP)
@@ -155,7 +155,7 @@ def test_a_sample_does_not_take_the_redshifts_of_randoms_for_its_whole_catalogue
     rng = np.random.default_rng(0)
     data, randoms = wedge(rng, 2000, (0.1, 0.2), 5), wedge(rng, 8000, (0.1, 0.2), 5)
     mass = 10 + 1.0 * (rng.uniform(0.1, 0.2, 2000) < data[2])
-    sky = GivenSky(randoms[:2], z=randoms[2], area_deg2=25.0)
+    sky = given_sky(randoms[:2], z=randoms[2], area_deg2=25.0)
     (settings, _, catalogue), (whole,) = field(data[:2], np.ones(2000), sky, z=data[2])
     catalogue = replace(catalogue, log_mstar=mass, extra={"mass": mass})
     inputs = (settings, sky, catalogue), [replace(whole, **{"cuts": ()} | limit)]

@@ -14,6 +14,7 @@ from astropy.table import Table
 from mpihod.errors import InputError
 from mpihod.io.table_formats.pandas_hdf5 import frame_source, is_frame
 from mpihod.io.table_formats.source import (
+    ALL_ROWS,
     Source,
     open_bytes,
     parse_unit,
@@ -27,6 +28,8 @@ _PARQUET_BATCH_ROWS = 8192
 
 
 def fits_sources(path: Path) -> list[Source]:
+    with path.open("rb") as file:
+        can_skip = file.read(6) == b"SIMPLE"  # not if it is compressed
     sources = []
     with fits.open(path) as hdus:
         for number, hdu in enumerate(hdus):
@@ -40,7 +43,7 @@ def fits_sources(path: Path) -> list[Source]:
             if n_rows := _rows_stored_by_column(hdu):
                 blocks = partial(_column_oriented_blocks, path, start, n_rows, hdu.columns)
             else:
-                blocks = partial(_fits_blocks, path, start, hdu.header["NAXIS2"], hdu.columns)
+                blocks = partial(_fits_blocks, path, start, n_rows := hdu.header["NAXIS2"], hdu.columns)
             sources.append(
                 Source(
                     path=path,
@@ -48,20 +51,21 @@ def fits_sources(path: Path) -> list[Source]:
                     units=[parse_unit(unit) for unit in hdu.columns.units],
                     blocks=blocks,
                     labels=labels,
+                    n_rows=n_rows if can_skip else None,
                 )
             )
     return sources
 
 
 def _fits_blocks(
-    path: Path, start: int, n_rows: int, columns: fits.ColDefs, places: Sequence[int]
+    path: Path, start: int, n_rows: int, columns: fits.ColDefs, places: Sequence[int], rows: slice = ALL_ROWS
 ) -> Iterator[list[np.ndarray]]:
     # Plain reads: a memory map keeps every page that it touches, and astropy unzips a whole table at once.
     row = columns.dtype.newbyteorder(">")
     with open_bytes(path) as stream:
-        stream.seek(start)
-        for rows in row_ranges(n_rows, row.itemsize):
-            records = _read_exactly(stream, row, rows.stop - rows.start)
+        stream.seek(start + rows.indices(n_rows)[0] * row.itemsize)
+        for run in row_ranges(n_rows, row.itemsize, rows):
+            records = _read_exactly(stream, row, run.stop - run.start)
             yield [_fits_values(path, records[columns[place].name], columns[place]) for place in places]
 
 
@@ -75,17 +79,17 @@ def _rows_stored_by_column(hdu: fits.BinTableHDU) -> int:
 
 
 def _column_oriented_blocks(
-    path: Path, start: int, n_rows: int, columns: fits.ColDefs, places: Sequence[int]
+    path: Path, start: int, n_rows: int, columns: fits.ColDefs, places: Sequence[int], rows: slice = ALL_ROWS
 ) -> Iterator[list[np.ndarray]]:
     cells = [columns.dtype.newbyteorder(">").fields[columns[place].name] for place in places]
     with open_bytes(path) as stream:
-        for rows in row_ranges(n_rows, sum(cell.itemsize for cell, _ in cells) // n_rows):
+        for run in row_ranges(n_rows, sum(cell.itemsize for cell, _ in cells) // n_rows, rows):
             block = []
             for place, (cell, offset) in zip(places, cells, strict=True):
                 value = np.dtype((cell.base, cell.shape[1:]))
-                stream.seek(start + offset + rows.start * value.itemsize)
+                stream.seek(start + offset + run.start * value.itemsize)
                 block.append(
-                    _fits_values(path, _read_exactly(stream, value, rows.stop - rows.start), columns[place])
+                    _fits_values(path, _read_exactly(stream, value, run.stop - run.start), columns[place])
                 )
             yield block
 
@@ -137,11 +141,13 @@ def hdf5_sources(path: Path) -> list[Source]:
         yaml = [line.decode() for line in file.get(name + _ASTROPY_META, ())]
         units = units_in_yaml(yaml, names) if yaml else [None] * len(names)
         blocks = partial(_compound_blocks, path, name)
-        sources.append(Source(path=path, names=names, units=units, blocks=blocks, labels=(item.name,)))
+        sources.append(
+            Source(path=path, names=names, units=units, blocks=blocks, labels=(item.name,), n_rows=len(item))
+        )
 
     with h5py.File(path) as file:
         file.visititems(visit)
-        for (group, _), datasets in groups.items():
+        for (group, n_rows), datasets in groups.items():
             sources.append(
                 Source(
                     path=path,
@@ -149,26 +155,31 @@ def hdf5_sources(path: Path) -> list[Source]:
                     units=[parse_unit(one.attrs.get("unit", one.attrs.get("units"))) for one in datasets],
                     blocks=partial(_group_blocks, path, [dataset.name for dataset in datasets]),
                     labels=(group,),
+                    n_rows=n_rows,
                 )
             )
     return sources
 
 
-def _compound_blocks(path: Path, name: str, places: Sequence[int]) -> Iterator[list[np.ndarray]]:
+def _compound_blocks(
+    path: Path, name: str, places: Sequence[int], rows: slice = ALL_ROWS
+) -> Iterator[list[np.ndarray]]:
     with h5py.File(path) as file:
         dataset = file[name]
         fields = [dataset.dtype.names[place] for place in places]
-        for rows in row_ranges(len(dataset), dataset.dtype.itemsize):
-            records = dataset.fields(fields)[rows]
+        for run in row_ranges(len(dataset), dataset.dtype.itemsize, rows):
+            records = dataset.fields(fields)[run]
             yield [records[field] for field in fields]
 
 
-def _group_blocks(path: Path, names: Sequence[str], places: Sequence[int]) -> Iterator[list[np.ndarray]]:
+def _group_blocks(
+    path: Path, names: Sequence[str], places: Sequence[int], rows: slice = ALL_ROWS
+) -> Iterator[list[np.ndarray]]:
     with h5py.File(path) as file:
         datasets = [file[names[place]] for place in places]
         n_rows = len(datasets[0])
-        for rows in row_ranges(n_rows, sum(dataset.nbytes for dataset in datasets) // max(n_rows, 1)):
-            yield [dataset[rows] for dataset in datasets]
+        for run in row_ranges(n_rows, sum(dataset.nbytes for dataset in datasets) // max(n_rows, 1), rows):
+            yield [dataset[run] for dataset in datasets]
 
 
 def parquet_sources(path: Path) -> list[Source]:
@@ -178,7 +189,8 @@ def parquet_sources(path: Path) -> list[Source]:
     except ImportError as error:
         raise InputError(f"{path} is a Parquet file, which needs pyarrow: pip install pyarrow") from error
 
-    schema = parquet.read_schema(path)
+    schema, metadata = parquet.read_schema(path), parquet.read_metadata(path)
+    group_starts = np.cumsum([0, *(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))])
 
     def as_array(name: str, column: pa.Array) -> np.ndarray:
         if not pa.types.is_nested(column.type):
@@ -193,17 +205,23 @@ def parquet_sources(path: Path) -> list[Source]:
         vectors[lengths == width] = column.flatten().to_numpy(zero_copy_only=False).reshape(-1, width or 1)
         return vectors
 
-    def blocks(places: Sequence[int]) -> Iterator[list[np.ndarray]]:
-        names = [schema.names[place] for place in places]
+    def blocks(places: Sequence[int], rows: slice = ALL_ROWS) -> Iterator[list[np.ndarray]]:
+        names, (start, stop, _) = [schema.names[place] for place in places], rows.indices(metadata.num_rows)
+        groups = np.flatnonzero((group_starts[:-1] < stop) & (group_starts[1:] > start)).tolist()
+        row = group_starts[groups[0]] if groups else 0
         with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, columns=names, use_threads=False):
-                yield [as_array(name, batch[name]) for name in names]
+            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, groups, names, use_threads=False):
+                if row >= stop:
+                    return
+                if len(wanted := batch[max(start - row, 0) : stop - row]):
+                    yield [as_array(name, wanted[name]) for name in names]
+                row += len(batch)
 
     if yaml := (schema.metadata or {}).get(b"table_meta_yaml"):
         units = units_in_yaml(yaml.decode().splitlines(), schema.names)
     else:
         units = [parse_unit((field.metadata or {}).get(b"unit")) for field in schema]
-    return [Source(path=path, names=schema.names, units=units, blocks=blocks)]
+    return [Source(path=path, names=schema.names, units=units, blocks=blocks, n_rows=metadata.num_rows)]
 
 
 def votable_sources(path: Path) -> list[Source]:

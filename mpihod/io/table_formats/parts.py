@@ -1,6 +1,10 @@
 """Several files, or several tables of one file, read as one table."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,24 +12,62 @@ from mpihod.errors import InputError
 from mpihod.io.paths import name_of
 from mpihod.io.table_formats.source import Source, guarded
 
+_BYTES_PER_ROW = 100  # a guess, for a file that does not state its rows
+
+
+class Span(NamedTuple):
+    """One of a table's parts, or a range of its rows."""
+
+    part: int
+    rows: slice | None = None
+
 
 def end_to_end(parts: Sequence[Source]) -> Source:
     """The rows of all the parts, in order. The columns are numbered as in the first."""
+    return parts[0] if len(parts) == 1 else _joined(parts)
+
+
+def portions(table: Source, rows_each: int) -> list[list[Span]]:
+    """The table in runs of about so many rows. Only the first span of a run may begin within a part."""
+    found, filled = [list[Span]()], 0
+    for number, part in enumerate(table.parts or [table]):
+        n_rows = part.path.stat().st_size // _BYTES_PER_ROW if part.n_rows is None else part.n_rows
+        cuts = (
+            np.linspace(0, n_rows, 1 - -n_rows // rows_each).astype(int).tolist()
+            if part.n_rows
+            else [0, n_rows]
+        )
+        for start, stop in pairwise(cuts):
+            if start or (filled and stop and filled + stop > rows_each):
+                found.append([])
+                filled = 0
+            found[-1].append(Span(number, slice(start, stop) if cuts[2:] else None))
+            filled += stop - start
+    return found
+
+
+def portion(table: Source, spans: Sequence[Span]) -> Source:
+    whole = table if table.parts else _joined([table])
+    return replace(whole, blocks=partial(whole.blocks, spans=spans))
+
+
+def _joined(parts: Sequence[Source]) -> Source:
     first = parts[0]
-    if len(parts) == 1:
-        return first
     paths = tuple(dict.fromkeys(part.path for part in parts))
     in_file = len(paths) < len(parts)
     titles = [f"{part.path}, table {part.labels[0]!r}" if in_file else str(part.path) for part in parts]
     orders = [_order(first, part, titles[0], title) for part, title in zip(parts, titles, strict=True)]
     part_starts: dict[int, str] = {}
 
-    def blocks(places: Sequence[int]) -> Iterator[list[np.ndarray]]:
+    def blocks(places: Sequence[int], spans: Sequence[Span] = ()) -> Iterator[list[np.ndarray]]:
+        part_starts.clear()
         n_rows = 0
         shapes: dict[int, tuple[int, ...]] = {}
-        for part, order, title in zip(parts, orders, titles, strict=True):
-            part_starts[n_rows] = title
-            for block in guarded(part.path, part.blocks([order[place] for place in places])):
+        for span in spans or map(Span, range(len(parts))):
+            part, order, title = parts[span.part], orders[span.part], titles[span.part]
+            part_starts[n_rows - (span.rows.start if span.rows else 0)] = title
+            only = {"rows": span.rows} if span.rows else {}
+            for block in guarded(part.path, part.blocks([order[place] for place in places], **only)):
                 if not len(block[0]):
                     continue
                 for place, column in zip(places, block, strict=True):

@@ -24,11 +24,12 @@ from mpihod.io.mass_units import mass_unit_with_h
 from mpihod.settings import Column
 
 BLOCK_BYTES = 8_000_000
+ALL_ROWS = slice(None)
 
 Block = TypeVar("Block")
 
 # Takes column positions, from 0, and yields those columns for one run of rows after another.
-BlockReader = Callable[[Sequence[int]], Iterator[list[np.ndarray]]]
+BlockReader = Callable[..., Iterator[list[np.ndarray]]]
 
 _UNIT_SPELLINGS = {
     spelling: unit
@@ -88,6 +89,7 @@ class Source:
     blocks: BlockReader
     labels: tuple[int | str, ...] = ()  # what `table` may call it, in a file of several
     has_header: bool = True
+    n_rows: int | None = None  # if so, `blocks` can skip to the rows of a keyword `rows`, a slice
     parts: Sequence["Source"] = ()  # if it is several tables, end to end
     part_starts: Mapping[int, str] = field(
         default_factory=dict
@@ -135,9 +137,9 @@ def source_in_memory(path: Path, table: Table, labels: tuple[int | str, ...] = (
     return Source(path=path, names=table.colnames, units=units, blocks=blocks, labels=labels)
 
 
-def row_ranges(n_rows: int, row_bytes: int) -> Iterator[slice]:
-    step = max(1, BLOCK_BYTES // max(row_bytes, 1))
-    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+def row_ranges(n_rows: int, row_bytes: int, rows: slice = ALL_ROWS) -> Iterator[slice]:
+    (first, stop, _), step = rows.indices(n_rows), max(1, BLOCK_BYTES // max(row_bytes, 1))
+    return (slice(start, min(start + step, stop)) for start in range(first, stop, step))
 
 
 @contextmanager

@@ -33,6 +33,8 @@ def pieces(findings: Findings) -> Iterator[Piece]:
             f"{field.n_randoms:,} randoms and {len(field.galaxies.patch):,} galaxies in any sample. The "
             "randoms are coloured by patch, and gaps in them are masked."
         )
+        if field.shares:
+            caption += " Those galaxies are a fair share of the large samples, all of which was measured."
         yield figure_piece(f"sky{suffix}", SURVEY, caption, partial(draw_sky, field), slow=True)
         if field.masses:
             caption = f"The selected galaxies of field {field.name}, and the samples' limits."

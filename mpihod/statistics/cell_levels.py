@@ -1,0 +1,119 @@
+"""Which bins of a term are counted in cells, and in cells of what size. docs/method.md says why."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mpihod.arrays import FloatArray
+from mpihod.sphere import chord
+
+_TOLERANCE = 0.05  # of the error bar, for each of DD, DR and RR
+_DOUBTFUL_WIDTH = 0.5  # in cells: the shot noise of so wide a ring is what cells lose of a bin
+_WEAKEST_W_AT_1_DEG = 0.001  # that of the deepest samples, with no cut in redshift
+_FEWEST_PATCHES, _MEAN_OVER_SQUARE = 8, 2.25  # the second is that of θ^−0.8, in a square of side 1
+_COARSEST, _COARSEST_AT_WIDER_LEVELS = 16, 48  # cells in a bin's inner radius
+_LONGEST_LAG, _LEVEL_SPAN, _WIDEST_DEG = 600, 4, 100
+_NS_PER_PAIR = {"dd": 2.5, "dr": 0.6, "rr": 2.5}
+_NS_PER_CELL, _NS_PER_MAP, _NS_PER_LAG = 12, 2e5, 20
+
+
+class CellLevel(NamedTuple):
+    first_bin: int
+    stop_bin: int
+    cell_size: float  # a chord
+
+
+@dataclass(frozen=True)
+class TermSize:
+    """What a term's cost and noise depend on."""
+
+    kind: str  # "dd", "dr" or "rr"
+    area_deg2: float
+    tiles: int
+    all_pairs: float  # at any separation
+    galaxies: float  # of the sample whose error bar is to be kept
+    galaxies_per_random: float  # of the largest sample that the term serves
+    w_at_1_deg: float = 0.0  # a lower limit, if one is known
+
+    @property
+    def shot_variance(self) -> float:
+        """That which the term gives to w, over that which DD gives."""
+        return {"dd": 1.0, "dr": 2 * self.galaxies_per_random, "rr": self.galaxies_per_random**2}[self.kind]
+
+    def exact_ns(self, theta_deg: FloatArray) -> FloatArray:
+        """To count the pairs within this angle one by one."""
+        return _NS_PER_PAIR[self.kind] * self.all_pairs * np.minimum(np.pi * theta_deg**2 / self.area_deg2, 1)
+
+
+def least_w_at_1_deg(galaxy_sums: FloatArray, random_sums: FloatArray, area_deg2: float) -> float:
+    """Two sigma below the amplitude of w ∝ θ^−0.8 that would scatter the patches' densities as they do.
+
+    The sums are of shape (patch, Σw or Σw²).
+    """
+    is_covered = random_sums[:, 0] > 0
+    (galaxies, galaxy_squares), (randoms, random_squares) = (
+        galaxy_sums[is_covered].T,
+        random_sums[is_covered].T,
+    )
+    if (patches := len(randoms)) < _FEWEST_PATCHES or not galaxies.any():
+        return 0.0
+    shares = randoms / randoms.sum()
+    scatter = shares @ (galaxies / galaxies.sum() / shares - 1) ** 2
+    shot = patches * (galaxy_squares.sum() / galaxies.sum() ** 2 + random_squares.sum() / randoms.sum() ** 2)
+    excess = scatter / (1 + 2 * np.sqrt(2 / patches)) - shot
+    return float(excess * (area_deg2 / patches) ** 0.4 / _MEAN_OVER_SQUARE)
+
+
+def cell_levels(edges_deg: FloatArray, least_width_ln: float, size: TermSize) -> tuple[CellLevel, ...]:
+    """From the bin at which cells save the most time. None, if they would not save half of it."""
+    if edges_deg[-1] > _WIDEST_DEG:
+        return ()
+    fineness = _cells_in_radius(edges_deg, least_width_ln, size)
+    best, least_ns = tuple[CellLevel, ...](), expected_ns(edges_deg, (), size) / 2
+    for first in range(0, len(fineness), 1 + len(fineness) // 40):
+        levels = _levels_from(first, edges_deg, fineness)
+        if levels and (ns := expected_ns(edges_deg, levels, size)) < least_ns:
+            best, least_ns = levels, ns
+    return best
+
+
+def expected_ns(edges_deg: FloatArray, levels: tuple[CellLevel, ...], size: TermSize) -> float:
+    exact_ns = size.exact_ns(edges_deg)[levels[0].first_bin if levels else -1]
+    return exact_ns + sum(_ns(one, edges_deg, size) for one in levels)
+
+
+def _cells_in_radius(edges_deg: FloatArray, least_width_ln: float, size: TermSize) -> FloatArray:
+    """For each bin, the fewest that keep to the tolerance."""
+    theta_deg, width_ln = edges_deg[:-1], np.maximum(np.diff(np.log(edges_deg)), least_width_ln)
+    # The variance of w over its shot noise, for a Gaussian field whose w falls as θ^−0.8.
+    clustered = size.galaxies / size.area_deg2 * max(size.w_at_1_deg, _WEAKEST_W_AT_1_DEG) * theta_deg**1.2
+    variance = 1 + np.minimum(width_ln, 0.5) * (20 * clustered + 30 * clustered**2)
+    needed = _DOUBTFUL_WIDTH * size.shot_variance / (variance * _TOLERANCE**2 * width_ln)
+    # In steps, so that a small change in a sample seldom changes the counts of the randoms.
+    return _COARSEST * 2 ** (np.ceil(4 * np.log2(np.maximum(needed / _COARSEST, 1))) / 4)
+
+
+def _levels_from(first: int, edges_deg: FloatArray, fineness: FloatArray) -> tuple[CellLevel, ...]:
+    levels, edges = list[CellLevel](), chord(edges_deg)
+    while first < len(fineness):
+        cell_size = edges[first] / max(fineness[first], _COARSEST_AT_WIDER_LEVELS * bool(levels))
+        if edges[first + 1] > _LONGEST_LAG * cell_size:
+            return ()
+        widest = min(_LEVEL_SPAN * edges[first], _LONGEST_LAG * cell_size)
+        stop = max(int(np.searchsorted(edges, widest * 1.0001)) - 1, first + 1)
+        levels.append(CellLevel(first, stop, float(cell_size)))
+        first = stop
+    return tuple(levels)
+
+
+def _ns(level: CellLevel, edges_deg: FloatArray, size: TermSize) -> float:
+    side_deg, reach_deg = np.sqrt(size.area_deg2 / size.tiles), edges_deg[level.stop_bin]
+    cell_deg, partners = (
+        np.degrees(level.cell_size),
+        min(np.pi * (1.2 + reach_deg / side_deg) ** 2, size.tiles),
+    )
+    cells = min((side_deg + 3 * reach_deg) ** 2, 4 * partners * side_deg**2) / cell_deg**2
+    lags = (reach_deg / cell_deg) ** 2 * (level.stop_bin - level.first_bin)
+    tiles = size.tiles if size.kind == "dr" else size.tiles / 2  # DD and RR meet each neighbour once
+    return tiles * (_NS_PER_CELL * cells + _NS_PER_MAP * partners) + _NS_PER_LAG * lags

@@ -1,0 +1,119 @@
+"""A field whose catalogue is too large for one process: its samples are selected part by part."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from mpihod.arrays import BoolArray, FloatArray, random_stream
+from mpihod.io.catalogue import Catalogue
+from mpihod.io.catalogue_parts import CatalogueParts
+from mpihod.survey.masked_footprint import MaskedFootprint
+from mpihod.survey.randoms import Footprint
+from mpihod.survey.samples import GalaxyRows, Members, SampleSums, SurveyField, select_samples
+from mpihod.survey.settings import FieldSettings
+from mpihod.survey.tiles import in_box
+from mpihod.survey.tracer import Selection
+from mpihod.workers import Workers
+
+_GALAXIES_FOR_GUARDS, _FEWEST_OF_A_PART = 200_000, 2000
+
+
+@dataclass(frozen=True)
+class _Thinned:
+    """The rows of a part whose lot, a random number from 0 to 1, is below `share`."""
+
+    catalogue: Catalogue
+    member_weights: Mapping[str, FloatArray]  # by sample; 0 for the other rows
+    lot: FloatArray
+    share: float
+
+
+@dataclass(frozen=True)
+class _SelectedPart:
+    galaxies: GalaxyRows
+    sums: Mapping[str, SampleSums]
+    removed: Mapping[str, int]
+    selected: _Thinned
+    within_bounds: _Thinned  # these two are from before any cut
+    beyond_bounds: _Thinned
+
+
+def field_in_parts(
+    settings: FieldSettings,
+    footprint: Footprint,
+    footprints: Mapping[str, Footprint],
+    catalogue: CatalogueParts,
+    selections: Sequence[Selection],
+    workers: Workers,
+) -> tuple[SurveyField, tuple[FloatArray, FloatArray]]:
+    """And the positions of some rows from before any cut, to compare with the footprint."""
+    most = max(_GALAXIES_FOR_GUARDS // len(catalogue.parts), _FEWEST_OF_A_PART)
+
+    def select_part(number: int) -> _SelectedPart:
+        whole, rng = catalogue.load(number), random_stream(0, "galaxies for the guards", number)
+        found, inside = select_samples(settings, footprint, whole, selections), np.ones(len(whole), bool)
+        if isinstance(footprint, MaskedFootprint):
+            inside = in_box(footprint.bounds, whole.ra_deg, whole.dec_deg)
+        positions = Catalogue(whole.ra_deg, whole.dec_deg)
+        return _SelectedPart(
+            found.kept(workers),
+            found.sums,
+            found.catalogue.removed,
+            _thin(found.catalogue, found.members, np.ones(len(found.catalogue), bool), most, rng),
+            *(_thin(positions, {}, rows, most, rng) for rows in (inside, ~inside)),
+        )
+
+    parts = workers.map("Selecting samples", select_part, range(len(catalogue.parts)))
+    workers.discard(one.numbers for one in catalogue.parts)
+    selected, removed = _pooled([one.selected for one in parts]), Counter[str]()
+    for one in parts:
+        removed.update(one.removed)
+    members = {
+        name: Members(index := np.flatnonzero(weight).astype(np.int32), weight[index])
+        for name, weight in selected.member_weights.items()
+    }
+    sums = {name: reduce(add, (one.sums[name] for one in parts)) for name in members}
+    uncut = Catalogue.joined(
+        [
+            _pooled([getattr(one, side) for one in parts]).catalogue
+            for side in ("within_bounds", "beyond_bounds")
+        ]
+    )
+    own = (
+        replace(selected.catalogue, removed=dict(removed)),
+        members,
+        sums,
+        tuple(one.galaxies for one in parts),
+    )
+    return SurveyField(settings, footprint, footprints, *own, selected.share), (uncut.ra_deg, uncut.dec_deg)
+
+
+def _thin(
+    catalogue: Catalogue,
+    members: Mapping[str, Members],
+    among: BoolArray,
+    most: int,
+    rng: np.random.Generator,
+) -> _Thinned:
+    lot, share = rng.random(len(catalogue)), most / max(int(among.sum()), most)
+    kept, weights = among & (lot < share), {}
+    for name, one in members.items():
+        weight = np.zeros(len(catalogue))
+        weight[one.index] = one.weight
+        weights[name] = weight[kept]
+    return _Thinned(catalogue.subset(kept, "thinned"), weights, lot[kept], share)
+
+
+def _pooled(parts: Sequence[_Thinned]) -> _Thinned:
+    """At the least of their shares, so that every row had the same chance."""
+    lot, share = np.concatenate([one.lot for one in parts]), min(one.share for one in parts)
+    weights = {
+        name: np.concatenate([one.member_weights[name] for one in parts])[lot < share]
+        for name in parts[0].member_weights
+    }
+    catalogue = Catalogue.joined([one.catalogue for one in parts]).subset(lot < share, "thinned")
+    return _Thinned(catalogue, weights, lot[lot < share], share)

@@ -1,0 +1,211 @@
+"""A catalogue that is read in parts gives what it gives when it is read whole."""
+
+import re
+
+import h5py
+import numpy as np
+import pytest
+from astropy.table import Table
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mpihod
+from mpihod.errors import InputError
+from mpihod.io import catalogue_parts
+from mpihod.io.catalogue import Catalogue, Request, read_catalogue
+from mpihod.io.catalogue_parts import plan_parts, read_parts
+from mpihod.io.settings import CatalogueSettings
+from mpihod.parallel.world import World
+from mpihod.pipeline.running import run_stages
+from mpihod.pipeline.workers import ScratchWorkers
+from mpihod.results import field_view
+from mpihod.statistics import layout, sorting
+from mpihod.survey import in_parts
+from mpihod.survey.quantiles import Quantiles
+
+COLUMNS = {"id": "id", "ra": "ra", "dec": "dec", "z": "z", "log_mstar": "mass", "weight": "w"}
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr(catalogue_parts, "ROWS_PER_PART", 700)
+
+
+def galaxies(count=3000):
+    rng = np.random.default_rng(0)
+    ra, dec, z, mass, w = rng.uniform([10, 0, 0.3, 9, 0.5], [12, 2, 0.9, 11, 1.5], (count, 5)).T
+    table = Table({"id": 8 * np.arange(count), "ra": ra, "dec": np.sort(dec), "z": z, "mass": mass, "w": w})
+    table["z"][::50], table["colour"] = -99, rng.random(count)
+    return table
+
+
+def write(table, folder, form):
+    """Gives the value of `catalogue`."""
+    path = folder / f"galaxies.{form}"
+    if form == "hdf5":
+        table.write(path, path="table")
+    elif form == "columns.h5":
+        with h5py.File(path, "w") as file:
+            file.update({name: table[name].data for name in table.colnames})
+    elif form == "parquet":
+        pytest.importorskip("pyarrow.parquet").write_table(
+            pytest.importorskip("pyarrow").table({name: table[name].data for name in table.colnames}),
+            path,
+            400,
+        )
+    elif form.startswith("several"):
+        for number, rows in enumerate(np.split(np.arange(len(table)), [0, 100, 250, 1900, 2400])):
+            if len(rows) or form.endswith("fits"):
+                table[rows].write(folder / f"part{number}.{form.partition('.')[2]}")
+        return str(folder / "part*")
+    else:
+        table.write(path)
+    return str(path)
+
+
+def in_parts_of(settings, folder, request=Request(["colour"])):  # noqa: B008
+    assert len(spans := plan_parts(settings, request)) > 2
+    parts = read_parts(settings, request, spans, ScratchWorkers(folder))
+    return [parts.load(number) for number in range(len(spans))]
+
+
+@pytest.mark.parametrize("form", ["fits", "hdf5", "columns.h5", "parquet", "several.fits", "several.csv"])
+def test_every_form_gives_the_same_rows_less_repeats_in_other_parts(form, tmp_path):
+    table = galaxies()
+    table[2999] = table[1]
+    for name in ("ra", "dec"):
+        table[name][2901:2940] = table[name][1:40] + 2e-5
+        table[name][2951] = table[name][777]
+    table["z"][2951], table["mass"][2951] = table["z"][777], table["mass"][777]
+    settings = CatalogueSettings(catalogue=write(table, tmp_path, form), columns=COLUMNS, duplicates="drop")
+    whole, parts = read_catalogue(settings, ["colour"]), in_parts_of(settings, tmp_path)
+    assert whole.removed == {"missing z": 60, "listed twice": 2, "detected twice": 39}
+    assert {why: sum(one.removed.get(why, 0) for one in parts) for why in whole.removed} == whole.removed
+    joined = Catalogue.joined(parts)
+    for name in ("rows", "ra_deg", "dec_deg", "z", "log_mstar", "weight"):
+        assert np.array_equal(getattr(joined, name), getattr(whole, name))
+    assert np.array_equal(joined.extra["colour"], whole.extra["colour"])
+
+
+@pytest.mark.parametrize("form", ["fits", "several.csv"])
+@pytest.mark.parametrize(
+    ("column", "rows", "value", "words"),
+    [
+        ("dec", 2601, 95.0, "past a pole"),
+        ("w", 2601, -2.0, "data row 2602"),
+        ("id", 2601, 8, "ID"),
+        ("z", slice(None), -99, "no row is left"),
+    ],
+)
+def test_a_fault_gets_the_same_message(form, column, rows, value, words, tmp_path):
+    table = galaxies()
+    table[column][rows] = value
+    settings = CatalogueSettings(catalogue=write(table, tmp_path, form), columns=COLUMNS)
+    with pytest.raises(InputError, match=words) as of_whole:
+        read_catalogue(settings, ["colour"])
+    with pytest.raises(InputError, match=re.escape(str(of_whole.value))):
+        in_parts_of(settings, tmp_path)
+
+
+def test_a_part_with_no_usable_row_is_no_fault(tmp_path):
+    table = galaxies()
+    table["z"][:1500] = np.nan
+    settings = CatalogueSettings(catalogue=write(table, tmp_path, "fits"), columns=COLUMNS)
+    assert sum(map(len, in_parts_of(settings, tmp_path))) == len(read_catalogue(settings)) == 1470
+
+
+def test_ids_match_between_a_part_of_numbers_and_one_of_text(tmp_path):
+    table = galaxies()
+    table["id"] = table["id"].astype(str)
+    table["id"][2601:2603] = "x", "16"
+    settings = CatalogueSettings(catalogue=write(table, tmp_path, "fits"), columns=COLUMNS)
+    with pytest.raises(
+        InputError, match="1 of 2,940 rows repeat the ID of an earlier one, first data row 2603"
+    ):
+        in_parts_of(settings, tmp_path)
+
+
+def test_positions_in_hours_and_minutes_are_read_whole(tmp_path):
+    table = galaxies()
+    table["ra"] = [f"{int(ra)}:{60 * (ra % 1):.5f}" for ra in table["ra"]]
+    assert not plan_parts(
+        CatalogueSettings(catalogue=write(table, tmp_path, "fits"), columns=COLUMNS), Request()
+    )
+
+
+@given(st.integers(1, 6), st.integers(0, 99))
+def test_the_quantiles_of_parts_add_up_to_the_median(parts, seed):
+    rng = np.random.default_rng(seed)
+    values, weight = np.sort(rng.lognormal(size=20_000)), rng.random(20_000)
+    ends = np.sort(rng.integers(20_000, size=parts - 1))
+    each = [Quantiles.of(*one) for one in zip(np.split(values, ends), np.split(weight, ends), strict=True)]
+    median = sum(each[1:], each[0]).median
+    assert weight[values < median].sum() / weight.sum() == pytest.approx(0.5, abs=0.001)
+
+
+JOB = """
+units = "Msun,Mpc"
+cosmology = "Planck18"
+samples = [{ name = "all", z = [0.4, 0.8] }, { name = "heavy", z = [0.4, 0.8], log_mstar_min = 10.8 }]
+cross = [{ samples = ["all", "heavy"] }]
+[clustering]
+statistics = ["wtheta", "wp"]
+theta_deg = [0.02, 0.3]
+rp = [2, 8]
+pi_max = 60
+bins = 3
+patches = 12
+exact_randoms = true
+[[fields]]
+catalogue = "galaxies.fits"
+columns = { id = "id", ra = "ra", dec = "dec", z = "z", log_mstar = "mass", weight = "w" }
+weights = "counts"
+z_error = 0.001
+randoms = "randoms.fits"
+"""
+
+
+def test_a_survey_in_parts_batches_and_tiles_is_measured_as_the_whole_one(tmp_path, monkeypatch):
+    write(galaxies(), tmp_path, "fits")
+    ra, dec = np.random.default_rng(1).uniform([10, 0], [12, 2], (20_000, 2)).T
+    Table({"ra": np.sort(ra), "dec": dec}).write(tmp_path / "randoms.fits")
+    (job := tmp_path / "job.toml").write_text(JOB)
+
+    def measured(name):
+        assert run_stages(job, tmp_path / name, "measure", World()) == 0
+        assert not (tmp_path / name / "tasks" / "scratch").exists()
+        return mpihod.open_results(tmp_path / name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(catalogue_parts, "ROWS_PER_PART", 10**6)
+        whole = measured("whole")
+    monkeypatch.setattr(in_parts, "_GALAXIES_FOR_GUARDS", 1000)
+    monkeypatch.setattr(in_parts, "_FEWEST_OF_A_PART", 1)
+    monkeypatch.setattr(sorting, "_RANDOMS_PER_BATCH", 7000)
+    monkeypatch.setattr(sorting, "_POINTS_PER_RUN", 4000)
+    monkeypatch.setattr(layout, "_POINTS_PER_TILE", 500)
+    monkeypatch.setattr(field_view, "_MOST_MEMBERS", 1000)
+    parted = measured("parted")
+    for name, expected in whole.measurements.items():
+        found = parted.measurements[name]
+        assert found.w == pytest.approx(expected.w, abs=1e-10)
+        assert found["wtheta"].covariance == pytest.approx(expected["wtheta"].covariance, rel=1e-7)
+        assert found["wp"].pairs == pytest.approx(expected["wp"].pairs)
+        # The randoms take other redshifts.
+        assert np.all(np.abs(found["wp"].values - expected["wp"].values) < 2 * expected["wp"].errors)
+        assert found.tracer.nz.density == pytest.approx(expected.tracer.nz.density)
+        for key in ("n_g", "effective_count", "mstar_mean"):
+            assert getattr(found.tracer, key) == pytest.approx(getattr(expected.tracer, key))
+        assert found.tracer.log_mstar_median == pytest.approx(expected.tracer.log_mstar_median, abs=0.003)
+        assert found.flags == expected.flags
+    assert parted.crosses[0].values == pytest.approx(whole.crosses[0].values, abs=1e-10)
+
+    (view,), (full,) = parted.fields, whole.fields
+    assert (view.n_selected, view.removed, view.n_randoms) == (full.n_selected, full.removed, 20_000)
+    assert full.shares is None and view.shares == {"all": 1000 / len(full.members["all"].index)}
+    assert len(view.members["all"].index) == pytest.approx(1000, abs=90)
+    rows, full_rows = (one.catalogue_rows[one.members["heavy"].index] for one in (view, full))
+    assert np.array_equal(rows, full_rows)
+    assert np.array_equal(
+        view.galaxies.patch, full.galaxies.patch[np.isin(full.catalogue_rows, view.catalogue_rows)]
+    )
