@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
 
 from mpihod.parallel.world import Item, Result, World
 
@@ -57,6 +56,8 @@ def with_progress(
 @contextmanager
 def _ticking_bar(title: str, total: int) -> Iterator[tqdm]:
     """Its clock runs on through a long task."""
+    from tqdm.contrib.logging import logging_redirect_tqdm  # slow to import, and a batch job has no bar
+
     closed = threading.Event()
 
     def redraw() -> None:

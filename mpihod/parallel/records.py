@@ -1,12 +1,17 @@
-"""Dataclasses to HDF5 and back, for the results of tasks. Their layout may change with any version."""
+"""Dataclasses to HDF5 and back, for the results of tasks. Their layout may change with any version.
+
+HDF5 takes a tenth of a millisecond for each group, dataset and attribute. So a record is just two datasets:
+its structure as JSON, and the bytes of its arrays end to end.
+"""
 
 import dataclasses
 import io
+import json
 import types
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
-from urllib.parse import quote, unquote
 
 import h5py
 import numpy as np
@@ -15,12 +20,28 @@ from mpihod.io.files import write_whole
 
 Stored = TypeVar("Stored")
 
+_ALIGNMENT_BYTES = 16
+_hints = cache(get_type_hints)
+
 
 def as_hdf5(record: Any) -> bytes:
-    """A dataclass becomes a group, an array a dataset, a number or text an attribute, and None nothing."""
+    arrays = bytearray()
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            arrays.extend(bytes(-len(arrays) % _ALIGNMENT_BYTES))
+            place = {"dtype": value.dtype.str, "shape": value.shape, "offset": len(arrays)}
+            arrays.extend(value.tobytes())
+            return place
+        if dataclasses.is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return value.item() if isinstance(value, np.generic) else dict(value)
+
+    structure = json.dumps(record, default=plain).encode()
     buffer = io.BytesIO()  # HDF5 does not survive a failed write, so it never touches the disk itself
-    with h5py.File(buffer, "w", track_order=True) as file:
-        _write_members(file, record)
+    with h5py.File(buffer, "w") as file:
+        for name, content in (("structure", structure), ("arrays", arrays)):
+            file.create_dataset(name, data=np.frombuffer(content, np.uint8), track_times=False)
     return buffer.getvalue()
 
 
@@ -30,44 +51,21 @@ def save_record(path: Path, record: Any) -> None:
 
 def load_record(path: Path, kind: type[Stored]) -> Stored:
     with h5py.File(path, "r", locking=False) as file:
-        return _read_group(file, kind)
+        structure, arrays = file["structure"][...].tobytes(), file["arrays"][...]
 
+    def restored(value: Any, kind: Any) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        if get_origin(kind) in (Union, types.UnionType):
+            kind = next(option for option in get_args(kind) if option is not type(None))
+        if isinstance(value, list):
+            if get_origin(kind) is tuple:
+                return tuple(restored(one, get_args(kind)[0]) for one in value)
+            return kind(*map(restored, value, _hints(kind).values()))  # a named tuple
+        if get_origin(kind) in (dict, Mapping):
+            return {name: restored(one, get_args(kind)[1]) for name, one in value.items()}
+        if dataclasses.is_dataclass(kind):
+            return kind(**{name: restored(one, _hints(kind)[name]) for name, one in value.items()})  # type: ignore
+        return np.ndarray(buffer=arrays, **value)
 
-def _write_members(group: h5py.Group, record: Any) -> None:
-    if dataclasses.is_dataclass(record):
-        members = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    elif isinstance(record, Mapping):
-        members = {quote(key, safe=" ,+<>=()[]").replace("~", "%7E"): value for key, value in record.items()}
-        members = {"%2E" if key == "." else key: value for key, value in members.items()}
-    else:
-        members = {str(number): value for number, value in enumerate(record)}
-    for name, value in members.items():
-        if isinstance(value, np.ndarray):
-            group.create_dataset(name, data=value, track_times=False)
-        elif isinstance(value, str | int | float | np.generic):
-            group.attrs[name] = value
-        elif value is not None:
-            _write_members(group.create_group(name, track_order=True), value)
-
-
-def _read_group(group: h5py.Group, kind: Any) -> Any:
-    if get_origin(kind) in (Union, types.UnionType):
-        (kind,) = (option for option in get_args(kind) if option is not type(None))
-    present = [*group.attrs, *group]
-    if get_origin(kind) in (dict, Mapping):
-        return {unquote(name): _read_member(group, name, get_args(kind)[1]) for name in present}
-    if get_origin(kind) is tuple:
-        return tuple(_read_member(group, str(number), get_args(kind)[0]) for number in range(len(present)))
-    hints = get_type_hints(kind)
-    if not dataclasses.is_dataclass(kind):  # a named tuple
-        return kind(*(_read_member(group, str(number), hint) for number, hint in enumerate(hints.values())))
-    absent = {name: None for name, hint in hints.items() if type(None) in get_args(hint)}
-    return kind(**absent | {name: _read_member(group, name, hints[name]) for name in present})  # type: ignore
-
-
-def _read_member(group: h5py.Group, name: str, kind: Any) -> Any:
-    if name in group.attrs:
-        value = group.attrs[name]
-        return value.item() if isinstance(value, np.generic) else value
-    member = group[name]
-    return member[...] if isinstance(member, h5py.Dataset) else _read_group(member, kind)
+    return restored(json.loads(structure), kind)

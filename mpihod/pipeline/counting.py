@@ -5,9 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
-from mpihod.arrays import FloatArray, IntArray
 from mpihod.parallel.progress import with_progress
 from mpihod.parallel.records import as_hdf5
 from mpihod.parallel.store import Store, Task
@@ -125,40 +122,7 @@ def _record(
 
 @dataclass(frozen=True)
 class _ChunkSums:
-    """All the terms of a chunk in a few arrays, because HDF5 takes a millisecond for each."""
-
-    keys: str
-    shapes: IntArray  # (term, 3): its patch pairs, its realisations and its cells
-    patch_pairs: IntArray
-    counts: FloatArray  # each term's counts, and then its bootstraps
-
-    @classmethod
-    def of(cls, by_term: Mapping[str, PairSums]) -> "_ChunkSums":
-        rows = [
-            np.vstack([one.counts, *([] if one.bootstrap is None else [one.bootstrap])])
-            for one in by_term.values()
-        ]
-        shapes = [
-            (len(one.counts), len(own) - len(one.counts), own.shape[1])
-            for one, own in zip(by_term.values(), rows, strict=True)
-        ]
-        patch_pairs = np.vstack([one.patch_pairs for one in by_term.values()])
-        return cls(
-            " ".join(by_term), np.array(shapes), patch_pairs, np.concatenate([own.ravel() for own in rows])
-        )
-
-    @property
-    def by_term(self) -> dict[str, PairSums]:
-        pairs, realisations, cells = self.shapes.T
-        patch_pairs, counts = (
-            np.split(self.patch_pairs, np.cumsum(pairs)),
-            np.split(self.counts, np.cumsum((pairs + realisations) * cells)),
-        )
-        found = {}
-        for number, key in enumerate(self.keys.split()):
-            own, bootstrap = np.split(counts[number].reshape(-1, cells[number]), [pairs[number]])
-            found[key] = PairSums(patch_pairs[number], own, bootstrap if len(bootstrap) else None)
-        return found
+    by_term: Mapping[str, PairSums]
 
 
 def _count_terms(
@@ -172,14 +136,12 @@ def _count_terms(
 
     def count(number: int) -> None:
         with store.running(task := chunk_tasks[number]):
-            store.save(
-                task, _ChunkSums.of(count_chunk(terms, regions[chunks[number].region], chunks[number]))
-            )
+            store.save(task, _ChunkSums(count_chunk(terms, regions[chunks[number].region], chunks[number])))
 
     def add_group(number: int) -> None:
         own = [chunk_tasks[one] for one in groups[number]]
         with store.running(task := group_tasks[number]):
-            store.save(task, _ChunkSums.of(added_up(store.load(one, _ChunkSums).by_term for one in own)))
+            store.save(task, _ChunkSums(added_up(store.load(one, _ChunkSums).by_term for one in own)))
 
     def add_terms(share: int) -> None:
         keys = set(record.batch[share :: world.size])

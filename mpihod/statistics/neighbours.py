@@ -1,35 +1,16 @@
-"""The counts that Corrfunc cannot return: those of each point, and those of many reweightings at once.
+"""The counts that Corrfunc cannot return: those of each point, and those of many reweightings at once."""
 
-Candidates are found in the (y, z) plane. A projection only shortens distances, so no pair is missed anywhere
-on the sphere; it is fastest for points near the x axis, where `counting` puts each field.
-"""
-
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from mpihod.arrays import FloatArray, IntArray
 from mpihod.compiled import compiled
+from mpihod.grid import Grid, candidates, make_grid
 from mpihod.statistics.points import Points
 
-_ROWS_PER_REACH, _COLUMNS_PER_REACH, _MAX_CELLS_PER_SIDE = 8, 32, 1024
 _MOST_DISCS_PER_POINT = 5
 _LANES = 4  # separate histograms, so that runs of pairs in one bin do not wait for each other
-
-
-class _Grid(NamedTuple):
-    """Points sorted into rows of cells, so that the candidates in a row lie side by side in memory."""
-
-    xyz: FloatArray
-    order: IntArray
-    cell_start: IntArray
-    y_min: float
-    z_min: float
-    width: float
-    height: float
-    columns: int
-    rows: int
 
 
 class _Bins(NamedTuple):
@@ -48,7 +29,7 @@ def counts_per_point(
     """The weight of the others in each bin of distance from each point, of shape (point, bin)."""
     if xyz.shape[1] == 0 or other_xyz.shape[1] == 0:
         return np.zeros((xyz.shape[1], len(edges) - 1))
-    grid = _make_grid(np.ascontiguousarray(other_xyz), edges[-1])
+    grid = make_grid(np.ascontiguousarray(other_xyz), edges[-1])
     weight = np.ones(len(grid.order)) if other_weight is None else other_weight[grid.order]
     # Discs take SIMD comparisons alone, but test a point once for each disc that holds it.
     if np.sum((edges / edges[-1]) ** 2) < _MOST_DISCS_PER_POINT:
@@ -60,7 +41,7 @@ def resampled_pair_counts(first: Points, second: Points | None, edges: FloatArra
     """Σ wᵢ nᵢ wⱼ nⱼ over the pairs, for each column n of the multiplicities, of shape (column, bin)."""
     other = first if second is None else second
     assert first.multiplicity is not None and other.multiplicity is not None
-    grid = _make_grid(np.ascontiguousarray(other.xyz), edges[-1])
+    grid = make_grid(np.ascontiguousarray(other.xyz), edges[-1])
     own = np.ascontiguousarray(first.xyz), first.weights, first.multiplicity
     return _resampled_pair_counts(
         *own, other.weights, other.multiplicity, second is None, grid, _make_bins(edges)
@@ -78,50 +59,7 @@ def _make_bins(edges: FloatArray) -> _Bins:
 
 
 @compiled
-def _make_grid(xyz: FloatArray, reach: float) -> _Grid:
-    y_min, z_min = xyz[1].min(), xyz[2].min()
-    y_span, z_span = xyz[1].max() - y_min, xyz[2].max() - z_min
-    # Narrow cells waste fewer candidates, but each row has a fixed cost that sparse points do not repay.
-    spacing = math.sqrt(y_span * z_span / xyz.shape[1])
-    width = max(reach / _COLUMNS_PER_REACH, y_span / _MAX_CELLS_PER_SIDE, spacing / 2)
-    height = max(reach / _ROWS_PER_REACH, z_span / _MAX_CELLS_PER_SIDE, 4 * spacing)
-    columns, rows = int(y_span / width) + 2, int(z_span / height) + 2
-    cell = np.empty(xyz.shape[1], dtype=np.int64)
-    cell_start = np.zeros(rows * columns + 1, dtype=np.int64)
-    for point in range(len(cell)):
-        cell[point] = int((xyz[2, point] - z_min) / height) * columns + int((xyz[1, point] - y_min) / width)
-        cell_start[cell[point] + 1] += 1
-    cell_start = np.cumsum(cell_start)
-    free, order, in_order = cell_start.copy(), np.empty_like(cell), np.empty_like(xyz)
-    for point in range(len(cell)):
-        order[free[cell[point]]] = point
-        for axis in range(3):
-            in_order[axis, free[cell[point]]] = xyz[axis, point]
-        free[cell[point]] += 1
-    return _Grid(in_order, order, cell_start, y_min, z_min, width, height, columns, rows)
-
-
-@compiled
-def _candidates(grid: _Grid, y: float, z: float, reach: float, spans: IntArray) -> int:
-    """Fill `spans` with the runs of grid points that may be within reach. Returns how many runs there are."""
-    reach *= 1 + 1e-9
-    y, z, count = y - grid.y_min, z - grid.z_min, 0
-    for row in range(
-        max(int((z - reach) / grid.height), 0), min(int((z + reach) / grid.height) + 1, grid.rows)
-    ):
-        gap = max(row * grid.height - z, z - (row + 1) * grid.height, 0.0)
-        half_width = math.sqrt(max(reach * reach - gap * gap, 0.0))
-        left = max(int((y - half_width) / grid.width), 0)
-        right = min(int((y + half_width) / grid.width) + 1, grid.columns)
-        if left < right:
-            spans[count, 0] = grid.cell_start[row * grid.columns + left]
-            spans[count, 1] = grid.cell_start[row * grid.columns + right]
-            count += 1
-    return count
-
-
-@compiled
-def _counts_in_discs(xyz: FloatArray, grid: _Grid, weight: FloatArray, radii: FloatArray) -> FloatArray:
+def _counts_in_discs(xyz: FloatArray, grid: Grid, weight: FloatArray, radii: FloatArray) -> FloatArray:
     """Four discs at a time, from the widest inwards, so that they share their distances."""
     limits = np.append(np.zeros(3), radii * radii)
     counts, spans = np.empty((xyz.shape[1], len(limits))), np.empty((grid.rows, 2), dtype=np.int64)
@@ -131,7 +69,7 @@ def _counts_in_discs(xyz: FloatArray, grid: _Grid, weight: FloatArray, radii: Fl
         for inner in range(len(radii) - 1, -1, -4):
             limit_0, limit_1, limit_2, limit_3 = limits[inner : inner + 4]
             total_0, total_1, total_2, total_3 = 0.0, 0.0, 0.0, 0.0
-            for span in range(_candidates(grid, y, z, radii[inner], spans)):
+            for span in range(candidates(grid, y, z, radii[inner], spans)):
                 for other in range(np.uint64(spans[span, 0]), np.uint64(spans[span, 1])):
                     distance2 = (xs[other] - x) ** 2 + (ys[other] - y) ** 2 + (zs[other] - z) ** 2
                     its_weight = weight[other]
@@ -145,7 +83,7 @@ def _counts_in_discs(xyz: FloatArray, grid: _Grid, weight: FloatArray, radii: Fl
 
 
 @compiled
-def _counts_per_point(xyz: FloatArray, grid: _Grid, weight: FloatArray, bins: _Bins) -> FloatArray:
+def _counts_per_point(xyz: FloatArray, grid: Grid, weight: FloatArray, bins: _Bins) -> FloatArray:
     upper_edge, table, shift, first_key, reach = bins
     nearest, farthest = upper_edge[0] / 2, upper_edge[-2]
     counts = np.empty((xyz.shape[1], len(upper_edge) - 2))
@@ -156,7 +94,7 @@ def _counts_per_point(xyz: FloatArray, grid: _Grid, weight: FloatArray, bins: _B
     for point in range(xyz.shape[1]):
         x, y, z = xyz[0, point], xyz[1, point], xyz[2, point]
         histogram[:] = 0
-        for span in range(_candidates(grid, y, z, reach, spans)):
+        for span in range(candidates(grid, y, z, reach, spans)):
             # Unsigned indices spare numba its check for negative ones, which would stop vectorisation.
             start, stop = np.uint64(spans[span, 0]), np.uint64(spans[span, 1])
             for other in range(start, stop):
@@ -183,7 +121,7 @@ def _resampled_pair_counts(
     other_weight: FloatArray,
     other_drawn: IntArray,
     is_auto: bool,
-    grid: _Grid,
+    grid: Grid,
     bins: _Bins,
 ) -> FloatArray:
     upper_edge, table, shift, first_key, reach = bins
@@ -194,7 +132,7 @@ def _resampled_pair_counts(
         x, y, z = xyz[0, point], xyz[1, point], xyz[2, point]
         for column in range(len(own)):
             own[column] = weight[point] * drawn[point, column]
-        for span in range(_candidates(grid, y, z, reach, spans)):
+        for span in range(candidates(grid, y, z, reach, spans)):
             for other in range(np.uint64(spans[span, 0]), np.uint64(spans[span, 1])):
                 distance2 = (xs[other] - x) ** 2 + (ys[other] - y) ** 2 + (zs[other] - z) ** 2
                 if (order[other] > point or not is_auto) and upper_edge[0] <= distance2 < upper_edge[-2]:

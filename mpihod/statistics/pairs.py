@@ -10,7 +10,10 @@ many calls. That is why setup.cfg bounds its version.
 import os
 import tempfile
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from types import ModuleType
 from typing import IO, Any
 
 import numpy as np
@@ -36,8 +39,6 @@ def projected_pair_counts(
     first: Points, second: Points | None, rp_edges: FloatArray, pi_max: float, layers: int
 ) -> FloatArray:
     """The same in cells of r_p and π, flattened so that π runs fastest."""
-    from Corrfunc._countpairs_mocks import countpairs_rp_pi_mocks
-
     if _has_no_pairs(first, second):
         return np.zeros((len(rp_edges) - 1) * layers)
     per_layer = layers / pi_max  # Corrfunc's layers are one unit of length deep
@@ -52,7 +53,7 @@ def projected_pair_counts(
     if second is not None:
         options |= dict(zip(("RA2", "DEC2", "CZ2"), coordinates(second), strict=True))
     bin_file, threads = _bin_file(tuple((rp_edges * per_layer).tolist())).name, _threads(len(first), options)
-    result = countpairs_rp_pi_mocks(
+    result = _extension("_countpairs_mocks").countpairs_rp_pi_mocks(
         int(second is None),
         1,
         threads,
@@ -71,6 +72,16 @@ def periodic_pair_counts(positions: FloatArray, r_edges: FloatArray, box_size: f
     if len(positions) < 2:
         return np.zeros(len(r_edges) - 1)
     return _count(positions.T, r_edges, periodic=True, boxsize=(box_size,) * 3) / 2
+
+
+@cache
+def _extension(name: str) -> ModuleType:
+    """Without the package around it, whose import of pandas takes longer than many a count."""
+    package = find_spec("Corrfunc")
+    spec = package and PathFinder.find_spec(f"Corrfunc.{name}", package.submodule_search_locations)
+    if spec is None:
+        raise ImportError(f"Corrfunc's {name} is not installed.")
+    return module_from_spec(spec)
 
 
 def _has_no_pairs(first: Points, second: Points | None) -> bool:
@@ -94,8 +105,7 @@ def _threads(points: int, options: Mapping[str, Any]) -> int:
 
 
 def _count(xyz: FloatArray, edges: FloatArray, **options: Any) -> FloatArray:
-    from Corrfunc._countpairs import countpairs
-
+    countpairs = _extension("_countpairs").countpairs
     bin_file, threads = _bin_file(tuple(edges.tolist())).name, _threads(xyz.shape[1], options)
     return _weighted(
         countpairs(int("X2" not in options), threads, bin_file, *_native(xyz), verbose=False, **options),

@@ -61,8 +61,7 @@ def _geometry(sky: FootprintSettings, _versions: tuple[tuple[int, int], ...]) ->
     """Many measurements share one field, so it is kept until a mask's file changes."""
     rng = random_stream(0, "published field")
     randoms = read_footprint(sky, ("ra", "dec")).randoms(RANDOMS_FOR_GEOMETRY, rng)
-    xyz = unit_vectors(randoms.ra_deg, randoms.dec_deg).T
-    return Geometry.of(Points(xyz=xyz.take(np.argsort(xyz[2]), axis=1)), randoms.area_deg2)
+    return Geometry.of(Points(xyz=unit_vectors(randoms.ra_deg, randoms.dec_deg).T), randoms.area_deg2)
 
 
 def _read_random_pairs(path: Path) -> tuple[FloatArray, FloatArray]:

@@ -97,14 +97,14 @@ class Geometry:
         """From a fair sample of its randoms, of about `RANDOMS_FOR_GEOMETRY`."""
         diagonal = min(float(np.linalg.norm(np.ptp(some.xyz, axis=1))), 2.0)
         widest_deg = float(np.degrees(2 * np.arcsin(diagonal / 2)))
-        closest_deg = np.sqrt(2 * _PAIRS_PER_GEOMETRY_BIN * area_deg2 / np.pi / len(some) ** 2)
+        closest_deg = np.sqrt(4 * _PAIRS_PER_GEOMETRY_BIN * area_deg2 / np.pi / len(some) ** 2)
         knee_deg = widest_deg / 8  # beyond it the edges bite, and bins of equal width follow that better
         near_deg = np.geomspace(min(float(closest_deg), knee_deg / 2), knee_deg, 20, endpoint=False)
         edges_deg = np.concatenate([[near_deg[0] / 100], near_deg, np.linspace(knee_deg, widest_deg, 57)])
-        pairs = some.weights @ counts_per_point(some.xyz, some.xyz, some.weights, chord(edges_deg))
-        endless = (
-            (some.weights.sum() ** 2 - some.weights @ some.weights) * _annuli_deg2(edges_deg) / area_deg2
-        )
+        # The pairs between two halves tell the shape as well as all do, in a quarter of the time.
+        even, odd = (some.take(np.arange(first, len(some), 2)) for first in (0, 1))
+        pairs = even.weights @ counts_per_point(even.xyz, odd.xyz, odd.weights, chord(edges_deg))
+        endless = even.weights.sum() * odd.weights.sum() * _annuli_deg2(edges_deg) / area_deg2
         mean_theta_deg = 2 / 3 * np.diff(edges_deg**3) / np.diff(edges_deg**2)
         return cls(mean_theta_deg, pairs / endless, widest_deg, area_deg2)
 

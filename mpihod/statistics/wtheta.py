@@ -26,6 +26,7 @@ from mpihod.theory.galaxies import Predictor
 from mpihod.theory.theory import Theory
 
 _MOST_BINS_FOR_CORRFUNC = 40  # its cost grows with the bins; that of the per-point counter does not
+_FEWEST_PAIRS_FOR_CORRFUNC = 100_000  # with fewer, its set-up takes longer than that counter
 _W_OF_EMPTY_BIN = -0.8
 
 
@@ -49,7 +50,8 @@ class AngularCorrelation(PairStatistic):
         return float(chord(binning.edges[-1]))
 
     def count(self, first: Points, second: Points | None, binning: Binning) -> FloatArray:
-        if binning.cells <= _MOST_BINS_FOR_CORRFUNC:
+        pairs = len(first) * len(first if second is None else second)
+        if binning.cells <= _MOST_BINS_FOR_CORRFUNC and pairs >= _FEWEST_PAIRS_FOR_CORRFUNC:
             return angular_pair_counts(first, second, chord(binning.edges))
         if second is None:
             return first.weights @ self.counts_per_point(first, first, binning) / 2

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from mpihod.arrays import FloatArray, random_stream
-from mpihod.sphere import chord, unit_vectors
+from mpihod.arrays import FloatArray, IntArray, random_stream
+from mpihod.compiled import compiled
+from mpihod.grid import close_pairs
+from mpihod.sphere import chord, frame_at, unit_vectors
 from mpihod.survey.patches import Patches
 from mpihod.survey.randoms import Randoms
 
@@ -81,30 +82,63 @@ def _false_clustering(
 ) -> FalseClustering | None:
     """`vectors` holds galaxies, then randoms. With those weighted negatively, pairs sum to DD − 2DR + RR."""
     galaxies, diameter = len(weight), float(chord(diameter_arcmin / 60))
-    first, second = KDTree(vectors).query_pairs(_REACH * diameter, output_type="ndarray").T
-    kernel = np.maximum(
-        1 - np.sqrt(sum((axis[first] - axis[second]) ** 2 for axis in vectors.T)) / diameter, 0
-    )
+    xyz = frame_at(vectors.mean(axis=0)) @ vectors.T
+    first, second, distance = close_pairs(xyz, _REACH * diameter)
     z, z_error = np.resize(z, len(vectors)), np.resize(z_error, len(vectors))  # randoms borrow the galaxies'
-    gap = _UNRELATED_Z * (1 + z[first]) + _UNRELATED_SIGMAS * np.hypot(z_error[first], z_error[second])
-    unrelated = np.abs(z[first] - z[second]) > gap
+    first, second, kernel, companions = _unrelated(first, second, distance / diameter, z, z_error, galaxies)
 
     # A group counts as about one galaxy, or chance alignments of groups would rule the noise.
-    together = ~unrelated & (second < galaxies) & (kernel > 0.5)
-    companions = np.bincount(np.append(first[together], second[together]), minlength=galaxies)
     damping = np.minimum(1, (1 + np.median(companions) * 2) / (1 + companions))
     weight, random_weight = weight * damping, random_weight * np.resize(damping, len(random_weight))
     signed = np.append(weight / weight.sum(), -random_weight / random_weight.sum())
-
-    first, second, kernel = first[unrelated], second[unrelated], kernel[unrelated]
-    pair_weight, of_randoms = signed[first] * signed[second], first >= galaxies
-    if np.count_nonzero(second < galaxies) < _FEWEST_PAIRS or not pair_weight[of_randoms].any():
+    if np.count_nonzero(second < galaxies) < _FEWEST_PAIRS:
         return None
-    # Of zero mean, the kernel is blind to wide structures that overlap by chance.
-    kernel -= np.average(kernel[of_randoms], weights=pair_weight[of_randoms])
-    terms = pair_weight * kernel
-    response = (terms * kernel)[of_randoms].sum()
+    by_point, squares, response = _kernel_sums(first, second, kernel, signed, galaxies)
+    if not response > 0:
+        return None
     regions = Patches.dividing(vectors[galaxies:][:20_000].T, _REGIONS).label(vectors.T)
-    by_region = sum(np.bincount(regions[end], terms / 2, _REGIONS) for end in (first, second))
-    variance = max(terms @ terms, _REGIONS * np.var(by_region, ddof=1))
-    return FalseClustering(diameter_arcmin, terms.sum() / response, np.sqrt(variance) / response)
+    variance = max(squares, _REGIONS * np.var(np.bincount(regions, by_point, _REGIONS), ddof=1))
+    return FalseClustering(diameter_arcmin, by_point.sum() / response, np.sqrt(variance) / response)
+
+
+@compiled
+def _unrelated(
+    first: IntArray,
+    second: IntArray,
+    diameters: FloatArray,
+    z: FloatArray,
+    z_error: FloatArray,
+    galaxies: int,
+) -> tuple[IntArray, IntArray, FloatArray, IntArray]:
+    """The pairs at unrelated redshifts with their kernel, and each galaxy's number of close, related ones."""
+    companions, kept = np.zeros(galaxies, dtype=np.int64), 0
+    for pair in range(len(first)):
+        a, b, kernel = first[pair], second[pair], max(1 - diameters[pair], 0.0)
+        gap = _UNRELATED_Z * (1 + z[a]) + _UNRELATED_SIGMAS * np.sqrt(z_error[a] ** 2 + z_error[b] ** 2)
+        if abs(z[a] - z[b]) > gap:
+            first[kept], second[kept], diameters[kept] = a, b, kernel
+            kept += 1
+        elif b < galaxies and kernel > 0.5:
+            companions[a] += 1
+            companions[b] += 1
+    return first[:kept], second[:kept], diameters[:kept], companions
+
+
+@compiled
+def _kernel_sums(
+    first: IntArray, second: IntArray, kernel: FloatArray, signed: FloatArray, galaxies: int
+) -> tuple[FloatArray, float, float]:
+    """Each point's half of its pairs' terms, the terms' squares, and the response to w = kernel."""
+    total, moment = 0.0, 0.0
+    for pair in range(len(first)):
+        weight = signed[first[pair]] * signed[second[pair]] * (first[pair] >= galaxies)
+        total, moment = total + weight, moment + weight * kernel[pair]
+    by_point, squares, response = np.zeros(len(signed)), 0.0, 0.0
+    for pair in range(len(first)):
+        # Of zero mean over the randoms' pairs, the kernel is blind to wide structures that overlap by chance.
+        a, b, centred = first[pair], second[pair], kernel[pair] - moment / total
+        term = signed[a] * signed[b] * centred
+        by_point[a] += term / 2
+        by_point[b] += term / 2
+        squares, response = squares + term**2, response + term * centred * (a >= galaxies)
+    return by_point, squares, response
