@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# One mpihod command as an MPI job that saves and requeues itself:
+# One mpihod command as an MPI job that saves, and is requeued after a signal or the loss of a node:
 #
 #   sbatch --ntasks=32 --mem-per-cpu=2G slurm/mpihod.sbatch run JOB.toml --out DIR
 #
@@ -13,7 +13,7 @@
 #SBATCH --open-mode=append
 set -u
 
-this_job=$SLURM_JOB_ID
+this_job=$SLURM_JOB_ID start_s=$(date +%s)
 if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
     this_job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # a bare id may stand for the whole array
     set -- "$@" --task $((SLURM_ARRAY_TASK_ID + ${MPIHOD_FIRST_TASK:-0}))
@@ -36,8 +36,15 @@ status=$?
 if [[ -e $MPIHOD_SIGNAL_NOTE || $status == 138 || $status == 143 ]]; then signalled=true; fi
 rm -f "$MPIHOD_SIGNAL_NOTE"
 
+# SLURM requeues the job itself if a node stays silent. If one is back before it notices, only srun fails.
+node_has_restarted() {
+    SLURM_TIME_FORMAT=%s scontrol show node "$SLURM_JOB_NODELIST" | grep -o 'BootTime=[0-9]*' |
+        awk -F= -v start="$start_s" '$2 > start {found = 1} END {exit !found}'
+}
+
 # scancel sends TERM too, but by then the job no longer counts as running, so it stays cancelled.
-if $signalled && [[ $status != [023] && $(squeue --noheader --jobs="$this_job" --format=%T) == RUNNING ]]; then
+if [[ $status != [023] ]] && { $signalled || node_has_restarted; } &&
+    [[ $(squeue --noheader --jobs="$this_job" --format=%T) == RUNNING ]]; then
     if ((${SLURM_RESTART_COUNT:-0} < ${MPIHOD_MAX_REQUEUES:-20})); then
         echo "Requeueing job $this_job"
         scontrol requeue "$this_job"

@@ -1,8 +1,10 @@
 import logging
+import os
 import shutil
 from pathlib import Path
 
 import pytest
+from local_cluster import Cluster, running_cluster
 from tiny_job import FLAT_PRIORS, ONE_SAMPLE, USE_OWN_HOD, run, write_job
 
 from mpihod.parallel.world import World
@@ -49,3 +51,25 @@ def serial_own_hod(tmp_path_factory):
     job = write_job(folder, ONE_SAMPLE | FLAT_PRIORS | USE_OWN_HOD)
     assert run_stages(job, folder / "out", "fit", World()) == 0
     return folder / "out"
+
+
+@pytest.fixture(scope="session")
+def cluster_state(tmp_path_factory):
+    if not os.environ.get("MPIHOD_TEST_CLUSTER"):
+        pytest.skip("needs root, the packages that .ci/run installs, and MPIHOD_TEST_CLUSTER=1")
+    with running_cluster(tmp_path_factory.mktemp("slurm") / "state", tmp_path_factory.getbasetemp()) as state:
+        yield state
+
+
+@pytest.fixture
+def cluster(cluster_state, tmp_path):
+    cluster = Cluster(cluster_state, tmp_path)
+    yield cluster
+    print(cluster.log)
+    if cluster.jobs:
+        cluster.call("scancel", *cluster.jobs, check=False)
+
+
+@pytest.fixture(params=["mpich", "openmpi"])
+def run_with_each_mpi(request):
+    return run if request.param == "mpich" else request.getfixturevalue("cluster").run_with_open_mpi

@@ -81,8 +81,8 @@ sys.exit(cli.main(sys.argv[1:]))
 """
 
 
-def test_eight_ranks_share_tasks_faults_and_memory(tmp_path):
-    status, output = run(tmp_path / "found.json", ranks=8, program=("-c", EXERCISE))
+def test_eight_ranks_share_tasks_faults_and_memory(run_with_each_mpi, tmp_path):
+    status, output = run_with_each_mpi(tmp_path / "found.json", ranks=8, program=("-c", EXERCISE))
     assert status == 0, output
     found = json.loads((tmp_path / "found.json").read_text())
     assert found["squares"] == [[n * n for n in range(count)] for count in (0, 2, 50)]
@@ -94,10 +94,10 @@ def test_eight_ranks_share_tasks_faults_and_memory(tmp_path):
     assert 150 < found["growth_mb"] < 380, "the array has 190 MB"
 
 
-def test_more_ranks_than_fits_agree_with_one(job, serial, tmp_path):
+def test_more_ranks_than_fits_agree_with_one(run_with_each_mpi, job, serial, tmp_path):
     west = mpihod.open_results(serial).measurements["west"]
     assert np.any(west.fields[0].counts.galaxy_sums[:, 0] == 0), "some patches are empty"
-    status, output = run("fit", job, "--out", tmp_path, ranks=4)
+    status, output = run_with_each_mpi("fit", job, "--out", tmp_path, ranks=4)
     assert status == 0, output
     assert contents(tmp_path) == contents(serial)
 
@@ -142,7 +142,7 @@ def test_a_joint_fits_first_fit_is_made_once_by_its_leader_and_serves_all_its_ra
 
 
 @pytest.mark.parametrize("fault", ["1 / 0", "__import__('os').kill(__import__('os').getpid(), 9)"])
-def test_a_rank_that_raises_or_dies_ends_the_others(fault):
-    status, output = run(ranks=3, program=("-c", RAISE_ON_ONE_RANK.replace("1 / 0", fault)))
+def test_a_rank_that_raises_or_dies_ends_the_others(run_with_each_mpi, fault):
+    status, output = run_with_each_mpi(ranks=3, program=("-c", RAISE_ON_ONE_RANK.replace("1 / 0", fault)))
     assert status != 0
     assert ("ZeroDivisionError" in output) == (fault == "1 / 0")

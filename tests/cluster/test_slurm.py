@@ -1,99 +1,24 @@
-"""The scripts in slurm/, on the cluster that MPIHOD_TEST_SLURM_CONF names. `.ci/run` starts one."""
+"""The scripts in slurm/, on a real cluster."""
 
-import os
-import re
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from tiny_job import (
-    FLAT_PRIORS,
-    ONE_SAMPLE,
-    PATIENCE_S,
-    TABLES,
-    USE_OWN_HOD,
-    contents,
-    environment,
-    wait_for,
-    write_job,
-)
-
-SCRIPTS = Path(__file__).parents[2] / "slurm"
-CONFIGURATION = os.environ.get("MPIHOD_TEST_SLURM_CONF", "")
-
-pytestmark = pytest.mark.skipif(
-    not CONFIGURATION, reason="MPIHOD_TEST_SLURM_CONF names no test cluster; .ci/run starts one"
-)
+from local_cluster import SCRIPTS
+from tiny_job import FLAT_PRIORS, ONE_SAMPLE, TABLES, USE_OWN_HOD, contents, wait_for, write_job
 
 
-class Cluster:
-    def __init__(self, folder):
-        self.folder, self.jobs = folder, []
-
-    def call(self, *command, check=True, **variables):
-        usual = {"SLURM_CONF": CONFIGURATION, "SLURM_MPI_TYPE": "pmi2", "MPIHOD_PYTHON": sys.executable}
-        done = subprocess.run(
-            command,
-            env=environment(**usual | variables),
-            cwd=self.folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE_S,
-        )
-        assert done.returncode == 0 or not check, done.stderr
-        return done
-
-    def submit(self, *command, **variables):
-        jobs = re.findall(r"job (\d+)", self.call(*command, **variables).stdout)
-        self.jobs += jobs
-        return jobs
-
-    def sbatch(self, *arguments, **variables):
-        script = SCRIPTS / "mpihod.sbatch"
-        return self.submit("sbatch", "--ntasks=2", "--mem-per-cpu=100", script, *arguments, **variables)[0]
-
-    def finish(self, job):
-        """The job's final state and exit status, and how often it was requeued."""
-
-        def look():
-            shown.update(re.findall(r"(\w+)=(\S*)", self.call("scontrol", "show", "job", job).stdout))
-            return shown["JobState"] in ("COMPLETED", "FAILED", "CANCELLED")
-
-        shown = {}
-        wait_for(look, every_s=0.3)
-        return shown["JobState"], int(shown["ExitCode"].split(":")[0]), int(shown["Restarts"])
-
-    @property
-    def log(self):
-        return "".join(path.read_text() for path in sorted(self.folder.glob("slurm-*.out")))
-
-    def stand_in(self, script):
-        """An interpreter that runs this shell script in place of mpihod."""
-        path = self.folder / "stand-in"
-        path.write_text(f"#!/bin/bash\n{script}\n")
-        path.chmod(0o755)
-        return str(path)
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    cluster = Cluster(tmp_path)
-    yield cluster
-    print(cluster.log)
-    if cluster.jobs:
-        cluster.call("scancel", *cluster.jobs, check=False)
-
-
-def test_an_array_gives_the_serial_result(cluster, job, serial):
+def test_an_array_on_two_nodes_gives_the_serial_result(cluster, job, serial):
     out = cluster.folder / "out $HOME; 'x'"
+    options = "--mem-per-cpu=100", "--spread-job"
     jobs = cluster.submit(
-        SCRIPTS / "submit-array", job, out.name, "--mem-per-cpu=100", MEASURE_RANKS="2", REPORT_RANKS="2"
+        SCRIPTS / "submit-array", job, out.name, *options, MEASURE_RANKS="2", REPORT_RANKS="2"
     )
     assert len(jobs) == 4, "the test cluster's arrays hold two tasks, so three samples need two"
     assert cluster.finish(jobs[-1]) == ("COMPLETED", 0, 0)
     assert contents(out) == contents(serial)
+    assert cluster.show(jobs[0])["NodeList"] == cluster.show(jobs[-1])["NodeList"] == "node[1-2]"
+    fits = f"{jobs[1]}_0", f"{jobs[1]}_1", f"{jobs[2]}_0"
+    assert {cluster.show(fit)["NodeList"] for fit in fits} == {"node1", "node2"}, "a node has two CPUs"
 
 
 @pytest.mark.parametrize(("failing", "reported"), [("fit", True), ("measure", False)])
@@ -127,7 +52,7 @@ def test_the_time_warning_requeues_and_scancel_does_not(cluster, options, requeu
     wait_for(lambda: len(list(cluster.folder.glob("begun*"))) == 2, every_s=0.1)
     cluster.call("scancel", *options, number)
     if requeued:
-        wait_for(lambda: "Restarts=1" in cluster.call("scontrol", "show", "job", number).stdout, every_s=0.3)
+        wait_for(lambda: cluster.show(number)["Restarts"] == "1", every_s=0.3)
     else:
         state, _, restarts = cluster.finish(number)
         assert (state, restarts) == ("CANCELLED", 0)

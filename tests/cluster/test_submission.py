@@ -1,4 +1,4 @@
-"""What the scripts ask of sbatch, seen through a stand-in for it."""
+"""What the scripts ask of SLURM, seen through stand-ins for its commands."""
 
 import os
 import subprocess
@@ -9,6 +9,26 @@ from tiny_job import environment
 
 SCRIPTS = Path(__file__).parents[2] / "slurm"
 STAND_INS = {"sbatch": 'echo "$@" >>calls; echo 1', "scontrol": "echo MaxArraySize = 9", "python": "echo 2"}
+
+
+def with_stand_ins(folder, scripts):
+    for name, body in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}", "MPIHOD_PYTHON": "python"}
+
+
+@pytest.mark.parametrize(("boot_s", "requeued"), [(-1000, False), (1000, True)])
+def test_a_failed_job_is_requeued_only_if_a_node_has_restarted_since_it_began(tmp_path, boot_s, requeued):
+    scripts = {
+        "srun": "exit 137",
+        "squeue": "echo RUNNING",
+        "scontrol": f'echo "$@" >>calls; echo BootTime=1; echo BootTime=$(($(date +%s) + {boot_s})) Other=1',
+    }
+    variables = with_stand_ins(tmp_path, scripts) | {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "node[1-2]"}
+    done = subprocess.run(["bash", SCRIPTS / "mpihod.sbatch"], cwd=tmp_path, env=environment(**variables))
+    assert done.returncode == 137
+    assert ("requeue 7" in (tmp_path / "calls").read_text()) == requeued
 
 
 @pytest.mark.parametrize("command", ["submit-array job.toml out", "submit-scaling strong job.toml out 1"])
@@ -22,11 +42,8 @@ STAND_INS = {"sbatch": 'echo "$@" >>calls; echo 1', "scontrol": "echo MaxArraySi
     ],
 )
 def test_memory_is_asked_for_in_one_way_only(tmp_path, command, options, variables, expected):
-    for name, body in STAND_INS.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
     script, *arguments = command.split()
-    variables = variables | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "MPIHOD_PYTHON": "python"}
+    variables = variables | with_stand_ins(tmp_path, STAND_INS)
     subprocess.run(
         [SCRIPTS / script, *arguments, *options], cwd=tmp_path, env=environment(**variables), check=True
     )
