@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +38,8 @@ z = [0.5, 0.75]
 parameters = { log_m_min = 12.0, sigma_log_m = 0.3, log_m0 = 11.8, log_m1 = 13.2, alpha = 1.05 }
 """
 WRITING, NO_TASK = "(writing tables)", "(between tasks)"
-SHARE_ON_TWO_RANKS, POLL_S = 0.25, 0.003
+FINISHED = (0, 3)  # 3 for a fit that has not converged
+SHARE_ON_TWO_RANKS, POLL_S, REACTION_S = 0.25, 0.003, 0.05
 
 
 class Run:
@@ -74,16 +76,16 @@ class Run:
 
     def kill(self) -> bool:
         """Returns whether it was still there to be killed."""
-        for pid in self.pids if self.process.poll() is None else ():
+        if self.process.poll() is not None:
+            self.finish()
+            return False
+        for pid in self.pids:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        if abs(self.process.wait()) == signal.SIGKILL:
-            return True
-        self.finish()
-        return False
+        return self.process.wait() not in FINISHED
 
     def finish(self) -> None:
-        if self.process.wait() not in (0, 3):
+        if self.process.wait() not in FINISHED:
             sys.exit(f"The run failed with status {self.process.returncode}:\n{self.log.read_text()}")
 
 
@@ -99,7 +101,9 @@ def stage_durations_s(job: Path, folder: Path) -> Counter[str]:
     return durations_s
 
 
-def kill_until_done(job: Path, folder: Path, durations_s: Counter[str], most: int, rng: random.Random):
+def kill_until_done(
+    job: Path, folder: Path, durations_s: Counter[str], most: int, rng: random.Random
+) -> Iterator[tuple[int, set[str]]]:
     """Yield the ranks and the stages of each kill. Every stage is aimed at alike, however long it lasts."""
     aimed, share = Counter[str](), math.ceil(most / (2 * sum(map(bool, durations_s.values()))))
     while True:
@@ -108,7 +112,7 @@ def kill_until_done(job: Path, folder: Path, durations_s: Counter[str], most: in
             if due := sorted(stage for stage in run.stages() if aimed[stage] < share):
                 aimed[due[0]] += 1
                 # Most delays are short, since a stage must last for all its kills.
-                time.sleep(durations_s[due[0]] * rng.random() * rng.random())
+                time.sleep(max(durations_s[due[0]] - REACTION_S, 0) * rng.random() * rng.random())
                 break
         if not run.kill():
             return
