@@ -85,6 +85,11 @@ class Hod(ABC):
         return ()
 
     @property
+    def satellite_amplitude(self) -> str | None:
+        """The parameter that scales the satellites, if its default prior is to have a factor f_sat."""
+        return None
+
+    @property
     def is_batched(self) -> bool:
         """Whether a batch costs microseconds per set, and so less than a message to another rank."""
         return False

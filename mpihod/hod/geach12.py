@@ -33,6 +33,10 @@ class Geach12(Hod):
         return False
 
     @property
+    def satellite_amplitude(self) -> str | None:
+        return "f_s"
+
+    @property
     def is_batched(self) -> bool:
         return True
 

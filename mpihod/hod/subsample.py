@@ -45,6 +45,10 @@ class Subsample(Hod):
         return self.parent.orderings
 
     @property
+    def satellite_amplitude(self) -> str | None:
+        return self.parent.satellite_amplitude
+
+    @property
     def is_batched(self) -> bool:
         return self.parent.is_batched
 

@@ -50,6 +50,10 @@ class Zheng07(Hod):
         return (("log_m_min", "log_m1"), ("log_m0", "log_m1"))
 
     @property
+    def satellite_amplitude(self) -> str | None:
+        return "log_m1"
+
+    @property
     def is_batched(self) -> bool:
         return True
 

@@ -12,6 +12,7 @@ from mpihod.inference.likelihood import Likelihood
 from mpihod.inference.priors import Prior
 from mpihod.inference.ranks import RankGroup, distribute
 from mpihod.inference.sampler import Chain
+from mpihod.inference.satellite_prior import log_satellite_fraction
 from mpihod.inference.transport import Transport, to_parameters, to_torus
 
 _SHARE_OF_CALLS = 0.02  # of the sampler's, for the integral over the posterior and for that over the prior
@@ -91,7 +92,10 @@ def _log_jacobian(transport: Transport, positions: FloatArray) -> FloatArray:
 def _over_prior(
     likelihood: Likelihood, draws: int, ranks: RankGroup, rng: np.random.Generator
 ) -> LogIntegral | None:
-    """∫ exp(`log_density`) over the allowed region: that over the ranges, times the share in order."""
+    """∫ exp(`log_density`) over the allowed region: that over the ranges, times the share in order.
+
+    Each factor f_sat counts as one more condition, which a draw obeys with that probability.
+    """
     prior, pairs = likelihood.prior, len(likelihood.nested)
     widths, (below, above) = prior.upper - prior.lower, _gaussian_ends(prior)
     widths[prior.gaussian] = np.sqrt(2 * np.pi) * prior.sigma[prior.gaussian] * (above - below)
@@ -133,6 +137,11 @@ def _share_in_order(likelihood: Likelihood, work: tuple[int, np.random.Generator
 
     for number, involved in enumerate(prior.ordered):
         share *= impose(prior.beyond_orderings(free)[:, number] < 0, involved)
+    for names in likelihood.flat_in_f_sat if share else ():
+        f_sat = np.exp(log_satellite_fraction(names, likelihood.population(free), likelihood.haloes_per_cell))
+        columns = [column for name in names for column in tracers[name].columns]
+        impose(rng.random(count) * f_sat.max() < f_sat, prior.depended_on(columns))
+        share *= float(f_sat.mean())
     for number, pair in enumerate(likelihood.nested if share else ()):
         excess = likelihood.evaluate(free).excess
         assert excess is not None

@@ -16,6 +16,7 @@ from mpihod.inference.massive_haloes import MassiveHaloes, log_probability_of_at
 from mpihod.inference.parameters import Parameters, fit_parameters
 from mpihod.inference.priors import Prior
 from mpihod.inference.problem import FitProblem
+from mpihod.inference.satellite_prior import Group, groups_with_factor, log_satellite_fraction
 from mpihod.inference.sigma8 import TheoryGrid
 from mpihod.statistics.data_vector import Block, BlockKey
 from mpihod.statistics.registry import statistic_named
@@ -36,6 +37,7 @@ class Evaluation(NamedTuple):
     model: FloatArray  # (parameter set, fitted point)
     log_probability: FloatArray  # that the field lacks the haloes that the model leaves out
     excess: FloatArray | None  # (parameter set, pair of thresholds): above zero if they are out of order
+    log_f_sat: FloatArray | float = 0.0  # summed over the groups whose prior has that factor
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Likelihood:
     core: GaussianCore
     massive: MassiveHaloes
     nested: tuple[tuple[str, str], ...] = ()  # tracers of which the second may hold no more galaxies
+    flat_in_f_sat: tuple[Group, ...] = ()  # each puts a factor f_sat in the prior
 
     @property
     def prior(self) -> Prior:
@@ -75,7 +78,12 @@ class Likelihood:
             core=self.core.of_points(self.problem.fitted_data.places(predictors)),
             massive=self.massive.of_tracer(name),
             nested=(),
+            flat_in_f_sat=tuple((name,) for group in self.flat_in_f_sat if name in group),
         )
+
+    def for_best_fit(self) -> "Likelihood":
+        """The factor f_sat changes the measure in which the prior is flat, and so must not move the peak."""
+        return replace(self, flat_in_f_sat=())
 
     def predict_block(self, key: BlockKey, population: Mapping[str, Galaxies]) -> FloatArray:
         """At all its points, whether fitted or not."""
@@ -95,7 +103,10 @@ class Likelihood:
         ]
         if len(self._fitted_points) < model.shape[1]:
             model = model.take(self._fitted_points, axis=1)
-        return Evaluation(model, log_probability, np.transpose(excess) if excess else None)
+        log_f_sat: FloatArray | float = 0.0
+        for group in self.flat_in_f_sat:
+            log_f_sat += log_satellite_fraction(group, population, self.haloes_per_cell)
+        return Evaluation(model, log_probability, np.transpose(excess) if excess else None, log_f_sat)
 
     def density(self, name: str, population: Mapping[str, Galaxies]) -> FloatArray:
         return density(*population[name].moments[:2], self.haloes_per_cell[name])
@@ -118,9 +129,10 @@ class Likelihood:
         return np.flatnonzero(np.concatenate([self.problem.fitted[key] for key in self.predictors]))
 
     def _chi2_and_log_likelihood(self, free: FloatArray) -> FloatArray:
-        model, log_probability, excess = self.evaluate(free)
+        """The second has the prior's factors f_sat in it."""
+        model, log_probability, excess, log_f_sat = self.evaluate(free)
         found = self.core.chi2_and_log_likelihood(model)
-        found[1] += log_probability
+        found[1] += log_probability + log_f_sat
         if excess is not None:
             found[:, (excess > 0).any(axis=1)] = [[np.inf], [-np.inf]]
         return found
@@ -182,6 +194,7 @@ def make_likelihood(problem: FitProblem) -> Likelihood:
         core=core,
         massive=massive,
         nested=_nested_pairs(parameters, tracers),
+        flat_in_f_sat=groups_with_factor(problem.setup, parameters),
     )
 
 

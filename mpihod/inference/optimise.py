@@ -29,7 +29,7 @@ def residual_function(likelihood: Likelihood, *, softened: bool = False) -> Resi
     scale = np.where(data > 3 * core.error, 1e-9, 1) * core.error
 
     def residuals(free: FloatArray) -> FloatArray:
-        model, log_probability, excess = likelihood.evaluate(free)
+        model, log_probability, excess, _ = likelihood.evaluate(free)
         if softened:
             difference = (np.arcsinh(model / scale) - np.arcsinh(data / scale)) * np.hypot(data, scale)
         whitened = difference @ core.whitening if softened else core.whitened(model)
@@ -53,7 +53,7 @@ def optimise(likelihood: Likelihood, ranks: RankGroup, rng: np.random.Generator)
     )
     if likelihood.nested:  # the walls are not rigid, but thresholds that are alike are in order
         way_back = best + np.append(0, np.geomspace(1e-3, 1, 32))[:, np.newaxis] * (start - best)
-        best = way_back[np.argmax(likelihood.log_posterior(way_back))]
+        best = way_back[np.argmax(likelihood.for_best_fit().log_posterior(way_back))]
     for name in (population := likelihood.population(best[np.newaxis])):
         if likelihood.density(name, population).item() < DENSITY_OF_NONE:
             raise InputError(
@@ -83,19 +83,19 @@ def polish(likelihood: Likelihood, points: FloatArray) -> FloatArray:
     """The highest posterior, among these points and the minima nearest to them."""
     exact = residual_function(likelihood)
     found = np.vstack([points, [descend(exact, point, likelihood.prior, 1e-7) for point in points]])
-    return found[np.argmax(likelihood.log_posterior(found))]
+    return found[np.argmax(likelihood.for_best_fit().log_posterior(found))]
 
 
 def starting_cloud(
     likelihood: Likelihood, best: FloatArray, count: int, rng: np.random.Generator
 ) -> FloatArray:
     """Plausible points near the best fit, spread as its curvature suggests."""
-    prior, data_points = likelihood.prior, len(likelihood.core.data)
+    likelihood, prior, data_points = likelihood.for_best_fit(), likelihood.prior, len(likelihood.core.data)
     exact = residual_function(likelihood)
     slopes = jacobian(exact, best, prior)[: data_points + len(prior.gaussian)]
     precision = slopes.T @ slopes + np.diag((10 / (prior.upper - prior.lower)) ** 2)
     root = np.linalg.cholesky(np.linalg.inv(precision))
-    model, log_probability, _ = likelihood.evaluate(best[np.newaxis])
+    model, log_probability, *_ = likelihood.evaluate(best[np.newaxis])
     floor = likelihood.core.chi2_and_log_likelihood(model)[1, 0] + log_probability[0] - len(best) - 5
     floor += prior.log_density(best)
     centres, cloud, scale = best[np.newaxis], np.zeros((0, len(best))), 1.0

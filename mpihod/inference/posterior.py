@@ -131,7 +131,7 @@ def _moments(likelihood: Likelihood, free: FloatArray) -> dict[str, Moments]:
 
 def _fitted_data(likelihood: Likelihood, best: FloatArray, haloes_left_out: float) -> FittedData:
     data, core = likelihood.problem.fitted_data, likelihood.core
-    model, log_probability, _ = likelihood.evaluate(best[np.newaxis])
+    model, log_probability, *_ = likelihood.evaluate(best[np.newaxis])
     return FittedData(
         blocks=tuple(data.spans),
         block_of_point=data.laid_out(lambda block: list(data.spans).index(block.key)),

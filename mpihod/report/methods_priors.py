@@ -14,6 +14,7 @@ from mpihod.hod.registry import FROM_HALOTOOLS
 from mpihod.hod.settings import CustomHod
 from mpihod.inference.parameters import Parameters, fit_parameters
 from mpihod.inference.priors import Prior
+from mpihod.inference.satellite_prior import groups_with_factor
 from mpihod.report.methods_data import grouped
 
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)  # how tightly each binds
@@ -45,6 +46,7 @@ class HodFamily:
     orderings: list[str]
     shared: list[str]  # the samples that have one set of parameters with another
     is_nested: bool  # whether a joint fit keeps thresholds in order
+    flat_in_f_sat: list[str]  # the samples whose prior has the factor f_sat
 
     @property
     def is_from_halotools(self) -> bool:
@@ -95,6 +97,11 @@ def _family(findings: Findings, hod: str | CustomHod, in_fit: Mapping[str, Param
             in_fit[a.name] is in_fit[b.name] and a.is_nested_with(b) and b.name not in sharing[a.name]
             for a, b in combinations(tracers, 2)
         ),
+        flat_in_f_sat=[
+            name
+            for name, own in in_fit.items()
+            if any(name in group for group in groups_with_factor(findings.setup, own))
+        ],
     )
 
 

@@ -124,7 +124,7 @@ def test_a_field_without_the_rarest_haloes_fits_its_own_hod(problem_of):
 
 def test_leaving_haloes_out_costs_the_chance_that_the_field_holds_at_most_one(problem_of):
     """Otherwise any slope would do, by leaving out all the haloes in which it shows."""
-    likelihood = make_likelihood(problem_of(priors={"sigma_log_m": 0.3, "log_m0": 11.0}))
+    likelihood = make_likelihood(problem_of(priors={"sigma_log_m": 0.3, "log_m0": 11.0}, flat_f_sat=False))
     slopes = np.array([[12.0, 13.3, alpha] for alpha in (0.8, 1.5, 2.4)])
     left_out = likelihood.massive.removed_from(likelihood.population(slopes))[1]
     of_residuals = likelihood.core.chi2_and_log_likelihood(likelihood.evaluate(slopes).model)[1]
