@@ -1,78 +1,69 @@
-"""Time and memory against the size of the survey, on one rank with one thread.
+"""`mpihod measure` on 100 and 1,000 deg², with 10,000 galaxies and 50,000 randoms in each square degree.
 
-`python benchmarks/scale.py` runs all of jobs/video-reproduction.toml on 1 and on 10 deg². With `--hundred` it
-measures 1 and 100 deg², with the default estimator and errors, and with z_error in place of the PDFs. The
-larger surveys repeat the job's mock, less its star mask, side by side, with 500,000 randoms per deg².
+Both run on two ranks. The larger then runs on one, and its tasks' times are projected to many ranks.
 """
 
 import argparse
 import json
-import re
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from astropy.table import Table
-from timing import JOBS, run_command, stage_seconds
+from timing import run_command, run_process
+from wide_field import write_job, write_survey
+from workload import Workload
 
-from mpihod.config.reading import read_job
-from mpihod.mocks.files import mock_field_keys
-
-JOB = re.sub(r"star_mask_fraction = .*", "", (JOBS / "video-reproduction.toml").read_text())
+GALAXIES_PER_DEG2, RANDOMS_PER_DEG2 = 10_000, 50_000
+CLUSTERING = "theta_deg = [0.02, 2], bins = 20, patches = 100"
 
 
-def tiled_job(mock: Path, folder: Path, columns: int, rows: int, *, defaults: bool) -> Path:
-    """The mock's box is mapped, with no change of area, onto each square degree of a grid on the equator."""
-    job = read_job(mock / "job.toml")
-    (source,), box = mock.glob("mock/*/catalogue.fits"), job.fields[0].box
-    assert box and job.mock
-    settings, table = mock_field_keys(job.mock, source.parent), Table.read(source)
-    across = (table["ra"] - box.ra_deg[0]) / np.ptp(box.ra_deg)
-    lowest, highest = np.sin(np.radians(box.dec_deg))
-    up = (np.sin(np.radians(table["dec"])) - lowest) / (highest - lowest)
-    if defaults:
-        del table["pdf"], settings["pdfs"]
-    tile, row = np.divmod(np.arange(columns * rows * len(table)), len(table))
-    table = table[row]
-    table["id"], table["ra"] = np.arange(len(table)), 10 + tile % columns + np.asarray(across)[row]
-    table["dec"] = np.degrees(np.arcsin(np.radians(tile // columns - rows / 2 + np.asarray(up)[row])))
-    folder.mkdir()
-    table.write(folder / "catalogue.fits")
-
-    dec_deg = np.degrees(np.arcsin(np.radians(rows / 2)))
-    settings |= {"catalogue": "catalogue.fits", "n_randoms": 500_000 * columns * rows}
-    settings["box"] = {"ra_deg": [10, 10 + columns], "dec_deg": [-dec_deg, dec_deg]}
-    lines = "\n".join(
-        f"{key} = {json.dumps(value, separators=(', ', ' = '))}" for key, value in settings.items()
-    )
-    text = re.sub(r"box = .*\nn_randoms = .*", lambda _: lines, JOB[: JOB.index("\n[mock]")])
-    (folder / "job.toml").write_text(re.sub(r"\n(estimator|errors|nz) = .*", "", text) if defaults else text)
-    return folder / "job.toml"
+def survey_job(folder: Path, area_deg2: int, z_bins: int) -> Path:
+    side_deg, z_edges = area_deg2**0.5, np.linspace(0.2, 1.2, z_bins + 1).round(3).tolist()
+    write_survey(folder, side_deg, GALAXIES_PER_DEG2 * area_deg2, z_edges)
+    samples = ", ".join(f"{{ z = {z_edges[first : first + 2]} }}" for first in range(z_bins))
+    return write_job(folder / "job.toml", side_deg, RANDOMS_PER_DEG2 * area_deg2, 0.03, samples, CLUSTERING)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hundred", action="store_true")
-    hundred = parser.parse_args().hundred
+    parser.add_argument(
+        "--z-bins", type=int, default=5, help="the samples, each with a share of the galaxies"
+    )
+    z_bins, times_s = parser.parse_args().z_bins, []
     with tempfile.TemporaryDirectory() as scratch:
-        (mock := Path(scratch) / "mock").mkdir()
-        (mock / "job.toml").write_text(JOB)
-        run_command("mock", mock / "job.toml", mock)
-        for columns, rows in ((1, 1), (10, 10) if hundred else (5, 2)):
-            with ProcessPoolExecutor(
-                1
-            ) as other:  # a child's peak memory would start from that of this process
-                place = Path(scratch) / f"{columns}x{rows}"
-                job = other.submit(tiled_job, mock, place, columns, rows, defaults=hundred).result()
-            usage = run_command("measure" if hundred else "run", job, job.parent / "out")
-            stages = ", ".join(
-                f"{stage} {s:.1f}" for stage, s in stage_seconds(job.parent / "out").most_common()
-            )
+        for area_deg2 in (100, 1000):
+            with ProcessPoolExecutor(1) as other:  # or a command's peak memory would start from this one's
+                job = other.submit(survey_job, Path(scratch) / str(area_deg2), area_deg2, z_bins).result()
+            usage = run_command("measure", job, two := job.with_name("two"), ranks=2)
+            times_s.append(usage.wall_s)
             print(
-                f"{columns * rows} deg²: {usage.wall_s:.0f} s and {usage.peak_gb:.2f} GB. Seconds: {stages}",
+                f"{area_deg2} deg² on 2 ranks: {usage.wall_s:.1f} s, {usage.peak_gb:.2f} GB a rank",
                 flush=True,
             )
+        print(f"Ten times the area takes {times_s[1] / times_s[0]:.1f} times as long.")
+        one, noted = job.with_name("one"), job.with_name("rounds.json")
+        usage = run_process(
+            [
+                sys.executable,
+                Path(__file__).with_name("timed_command.py"),
+                noted,
+                "measure",
+                job,
+                "--out",
+                one,
+            ]
+        )
+        is_same = (one / "results.h5").read_bytes() == (two / "results.h5").read_bytes()
+        print(f"On 1 rank: {usage.wall_s:.1f} s, {usage.peak_gb:.2f} GB. The same results.h5: {is_same}")
+        rounds = json.loads(noted.read_text())
+    tasks_s = {(stage, str(number)): times_s for number, (stage, times_s) in enumerate(rounds)}
+    work = Workload(tasks_s, usage.wall_s - sum(map(sum, tasks_s.values())))
+    print(f"Serial: {work.serial_s:.1f} s, which is {work.serial_s / usage.wall_s:.2%}")
+    for ranks in (1, 16, 64, 256, 1024):
+        steps = "; ".join(f"{step} {seconds:.1f}" for step, seconds in work.steps_s(ranks).items() if seconds)
+        print(f"{ranks} ranks: {work.wall_s(ranks):.1f} s, efficiency {work.efficiency(ranks):.0%}. {steps}")
 
 
 if __name__ == "__main__":

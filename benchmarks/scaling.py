@@ -1,16 +1,10 @@
-"""Draw the runs of slurm/submit-scaling, and project their task times to 1,024 ranks on 100 deg².
+"""Draw the runs of slurm/submit-scaling, and project the task times of the first to 1,024 ranks.
 
 Run as `python benchmarks/scaling.py STRONG_DIR [--weak WEAK_DIR] [--figure scaling.png]`.
-
-The projection keeps the job's samples, depth and patch area. Reading, arranging, counting and resampling then
-grow with the area, while fits and figures do not. It hands the measured tasks to ranks as mpihod does. It
-knows nothing of the network, the file system or the pool, and gives each fit one rank.
 """
 
 import argparse
-import heapq
 import json
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,20 +12,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, ScalarFormatter
+from workload import Workload
 
-from mpihod.limits import MAX_PATCHES
-from mpihod.results.file import open_results
-
-SURVEY_DEG2, MOST_RANKS = 100.0, 1024
-START_UP = "start-up and tables (serial)"
-# The steps run one after another. Each names the stages of the store's records that it holds.
-STEPS = {
-    "reading, randoms and merging (serial)": ("read", "survey", "merge"),
-    "pair counts": ("pairs",),
-    "resampling (a rank a sample)": ("measure", "cross"),
-    "fits (a rank a fit)": ("simple", "fit"),
-    "figures and page": ("draw", "report"),
-}
+MOST_RANKS = 1024
 
 
 @dataclass(frozen=True)
@@ -41,54 +24,12 @@ class Timing:
     folder: Path
 
 
-@dataclass(frozen=True)
-class Workload:
-    tasks_s: dict[str, list[float]]  # by stage
-    start_up_s: float = 0.0
-
-    def enlarged(self, area_ratio: float) -> "Workload":
-        tasks_s = dict(self.tasks_s)
-        for stage in tasks_s.keys() & {"read", "survey", "merge", "measure", "cross"}:
-            tasks_s[stage] = [seconds * area_ratio for seconds in tasks_s[stage]]
-        pairs_s = tasks_s["pairs"]
-        chunks_s = np.resize(pairs_s, int(np.clip(len(pairs_s) * area_ratio, 1, MAX_PATCHES)))
-        tasks_s["pairs"] = list(chunks_s * area_ratio * sum(pairs_s) / chunks_s.sum())
-        return Workload(tasks_s, self.start_up_s)
-
-    def steps_s(self, ranks: int) -> dict[str, float]:
-        return {START_UP: self.start_up_s} | {
-            step: sum(makespan_s(self.tasks_s.get(stage, []), ranks) for stage in stages)
-            for step, stages in STEPS.items()
-        }
-
-    def wall_s(self, ranks: int) -> float:
-        return sum(self.steps_s(ranks).values())
-
-
-def makespan_s(tasks_s: list[float], ranks: int) -> float:
-    """Each task goes to the rank that is free first."""
-    free_at = [0.0] * ranks
-    for seconds in tasks_s:
-        heapq.heapreplace(free_at, free_at[0] + seconds)
-    return max(free_at)
-
-
 def read_timings(folder: Path) -> list[Timing]:
     noted = {path.parent: json.loads(path.read_text()) for path in folder.glob("ranks-*/timing.json")}
     if not noted:
         raise SystemExit(f"{folder} holds no finished run of slurm/submit-scaling.")
     timings = [Timing(note["ranks"], note["wall_ms"] / 1000, place) for place, note in noted.items()]
     return sorted(timings, key=lambda timing: timing.ranks)
-
-
-def read_workload(timing: Timing) -> Workload:
-    """Start-up is whatever part of the run its tasks do not explain."""
-    tasks_s = defaultdict(list)
-    for path in sorted((timing.folder / "tasks").glob("*-*.json")):
-        tasks_s[path.name.split("-")[0]].append(json.loads(path.read_text())["seconds"])
-    if "pairs" not in tasks_s:
-        raise SystemExit(f"The run in {timing.folder} counted no pairs. Time a job that has a field.")
-    return Workload(dict(tasks_s), max(timing.wall_s - Workload(tasks_s).wall_s(timing.ranks), 0))
 
 
 def draw_measured(speed_up: Axes, efficiency: Axes, timings: list[Timing], kind: str) -> None:
@@ -107,8 +48,7 @@ def draw_measured(speed_up: Axes, efficiency: Axes, timings: list[Timing], kind:
 
 
 def draw(strong: list[Timing], weak: list[Timing]) -> Figure:
-    area_deg2 = sum(field.area_deg2 for field in open_results(strong[0].folder).fields)
-    survey = read_workload(strong[0]).enlarged(SURVEY_DEG2 / area_deg2)
+    survey = Workload.of(strong[0].folder, strong[0].wall_s, strong[0].ranks)
     ranks = np.unique(np.geomspace(strong[0].ranks, MOST_RANKS, 41).round().astype(int))
     steps_s = [survey.steps_s(count) for count in ranks]
     wall_s = np.array([sum(steps.values()) for steps in steps_s])
@@ -119,9 +59,9 @@ def draw(strong: list[Timing], weak: list[Timing]) -> Figure:
     draw_measured(speed_up, efficiency, strong, "strong")
     if weak:
         draw_measured(speed_up, efficiency, weak, "weak")
-    speed_up.plot(ranks, wall_s[0] / wall_s, "k--", label=f"projection for {SURVEY_DEG2:g} deg²")
+    speed_up.plot(ranks, wall_s[0] / wall_s, "k--", label="projection")
     speed_up.plot(ranks, ranks / ranks[0], ":", color="0.5", label="ideal")
-    speed_up.set(yscale="log", ylabel="speed-up", title=f"Speed-up (strong: {area_deg2:.2g} deg²)")
+    speed_up.set(yscale="log", ylabel="speed-up", title="Speed-up")
     speed_up.legend(frameon=False)
     efficiency.plot(ranks, wall_s[0] / wall_s * ranks[0] / ranks, "k--")
     efficiency.axhline(1, linestyle=":", color="0.5")
@@ -132,14 +72,14 @@ def draw(strong: list[Timing], weak: list[Timing]) -> Figure:
         if steps_s[0][step]:
             times_s, width = [steps[step] for steps in steps_s], 3 if step == limit else 1.2
             budget.plot(ranks, times_s, "--", color=f"C{number + 2}", linewidth=width, label=step)
-    budget.set(yscale="log", ylabel="time (s)", title=f"Projection for {SURVEY_DEG2:g} deg², not measured")
+    budget.set(yscale="log", ylabel="time (s)", title="Projection, not measured")
     figure.legend(*budget.get_legend_handles_labels(), loc="outside right center", frameon=False)
     for axes in (speed_up, efficiency, budget):
         axes.set(xscale="log", xlabel="ranks", xticks=4 ** np.arange(6))
         axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
 
     verdict = (
-        f"Projection to {MOST_RANKS:,} ranks on {SURVEY_DEG2:g} deg²: {wall_s[-1]:,.0f} s, a speed-up of "
+        f"Projection to {MOST_RANKS:,} ranks: {wall_s[-1]:,.0f} s, a speed-up of "
         f"{wall_s[0] / wall_s[-1]:.1f}. The limiting step is {limit}, with {steps_s[-1][limit]:,.0f} s."
     )
     figure.supxlabel(verdict, fontsize="medium")

@@ -18,17 +18,19 @@ from mpihod.io.table_formats.source import guarded
 from mpihod.io.tables import has_column
 from mpihod.workers import Rows, SortedRows, Workers, as_rows, column
 
-ROWS_PER_PART = 500_000
-_STRIP_DEG = 0.25  # of Dec. A repeated detection is missed if a strip's edge runs between the two.
+ROWS_PER_PART, _MOST_PARTS_READ_WHOLE = 200_000, 5
+_SQUARE_DEG = 0.25  # in RA and Dec. A repeated detection is missed if a square's side runs between the two.
 _NUMBERS = ("ra_deg", "dec_deg", "weight", "z", "z_error", "log_mstar", "rows")
 
 
 def plan_parts(settings: CatalogueSettings, request: Request) -> list[list[Span]]:
-    """None, for a catalogue that is read whole."""
+    """The spans of each part. There are no parts for a catalogue that is read whole."""
     if settings.join or settings.pdfs:  # their rows are matched across the whole of each file
         return []
     table = main_table(settings, request)
-    if len(parts := portions(table, ROWS_PER_PART)) < 3 or not has_column(table, settings.columns.ra):
+    if len(parts := portions(table, ROWS_PER_PART)) <= _MOST_PARTS_READ_WHOLE or not has_column(
+        table, settings.columns.ra
+    ):
         return []
     # Whether 12:34:56 is in hours or in degrees shows only in the column as a whole.
     (ra,) = next(guarded(table.path, table.blocks([table.find(settings.columns.ra) or 0])))
@@ -91,9 +93,8 @@ def read_parts(
             places = as_rows(
                 **{name: getattr(own, name) for name in ("rows", "ra_deg", "dec_deg", "z", "log_mstar")}
             )
-            by_place = SortedRows.of(
-                places, _bucket(np.floor(own.dec_deg / _STRIP_DEG), buckets), buckets, workers
-            )
+            square = own.dec_deg // _SQUARE_DEG * (360 / _SQUARE_DEG) + own.ra_deg // _SQUARE_DEG
+            by_place = SortedRows.of(places, _bucket(square, buckets), buckets, workers)
             if own.ids is not None:
                 ids = as_rows(rows=own.rows, ids=own.ids, dec_deg=own.dec_deg)
                 by_id = SortedRows.of(ids, _bucket(_as_integers(own.ids), buckets), buckets, workers)

@@ -132,7 +132,7 @@ def _count_terms(
     chunks = chunks_of(terms, regions)
     groups = groups_of(chunks)
     chunk_tasks = [record.chunk_task(number) for number in range(len(chunks))]
-    group_tasks = [Task(MERGE_STAGE, f"group {number}", chunk_tasks[0].key) for number in range(len(groups))]
+    group_tasks = [Task(MERGE_STAGE, f"group-{number}", chunk_tasks[0].key) for number in range(len(groups))]
 
     def count(number: int) -> None:
         with store.running(task := chunk_tasks[number]):
@@ -146,7 +146,7 @@ def _count_terms(
     def add_terms(share: int) -> None:
         keys = set(record.batch[share :: world.size])
         loaded = (store.load(task, _ChunkSums).by_term for task in group_tasks)
-        with store.running(Task(MERGE_STAGE, f"terms {share}", chunk_tasks[0].key)):
+        with store.running(Task(MERGE_STAGE, f"terms-{share}", chunk_tasks[0].key)):
             for key, sums in added_up({key: one[key] for key in keys & one.keys()} for one in loaded).items():
                 store.save(term_task(key), sums)
 

@@ -8,6 +8,7 @@ from mpihod.config.reading import read_job
 from mpihod.parallel.store import Store, Task, TaskRecord
 from mpihod.parallel.world import World
 from mpihod.pipeline import counting, surveying
+from mpihod.pipeline.costs import costs_of
 from mpihod.pipeline.plan import Plan, make_plan
 from mpihod.pipeline.running import checked_plan, has_report, reading_task, report_task
 from mpihod.pipeline.surveying import flags_of
@@ -20,7 +21,7 @@ from mpihod.survey.guards import Flags
 def describe_job(job_file: Path, folder: Path) -> str:
     """Read and check all inputs, and list the samples and the tasks."""
     plan, store = checked_plan(job_file, World()), Store(folder)
-    job, lines, tracers = plan.job, [], {}
+    job, lines, tracers, costs = plan.job, [], {}, ""
     flags: Flags = {}
     undrawn = [
         settings
@@ -36,7 +37,7 @@ def describe_job(job_file: Path, folder: Path) -> str:
     if job.samples and not undrawn:
         survey, flags = surveying.survey_alone(plan, store)
         lines += surveying.describe_fields(job, survey)
-        tracers = dict(survey.tracers)
+        tracers, costs = dict(survey.tracers), str(costs_of(plan, survey))
     rows = [["sample", "galaxies", "median z", "median log M*", ""]]
     for sample in job.all_samples:
         if tracer := tracers.get(sample.name):
@@ -58,7 +59,7 @@ def describe_job(job_file: Path, folder: Path) -> str:
         + ", and the report."
     )
     return "\n\n".join(
-        block for block in ("\n".join(lines), aligned(rows), work, "The job is ready to run.") if block
+        block for block in ("\n".join(lines), aligned(rows), work, costs, "The job is ready to run.") if block
     )
 
 

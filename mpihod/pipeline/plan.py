@@ -70,9 +70,9 @@ def setup_of(job: Job, samples: Sequence[Sample], model: ModelSettings | None = 
     )
 
 
-def make_plan(job: Job) -> Plan:
+def make_plan(job: Job, digest: Digest | None = None) -> Plan:
     """Until the survey is read, the keys of its measurements and fits only stand in: see `following`."""
-    digest = Digest()
+    digest = digest or Digest()
     ingredients = _only(job.model, *Ingredients.model_fields)
 
     def mock_task(field: FieldSettings) -> Task:

@@ -14,12 +14,14 @@ from mpihod.config.reading import read_job
 from mpihod.errors import InputError
 from mpihod.hod.registry import BUILT_IN
 from mpihod.io.files import write_whole
+from mpihod.io.paths import paths_of
 from mpihod.parallel.progress import announce, with_progress
 from mpihod.parallel.store import Store, Task
 from mpihod.parallel.world import World
 from mpihod.pipeline import counting, surveying
 from mpihod.pipeline.analysing import findings_of
 from mpihod.pipeline.checking import check_plan
+from mpihod.pipeline.digests import Digest
 from mpihod.pipeline.fitting import FitOutcome, fit_samples
 from mpihod.pipeline.measuring import measure_samples
 from mpihod.pipeline.mock_covariance import measure_with_mocks
@@ -52,9 +54,15 @@ def checked_plan(job_file: Path, world: World) -> Plan:
         # halotools takes seconds to load. The root needs it for the check, and the others would only wait.
         import_module("mpihod.hod.adapters")
 
+    digest = Digest()
+    tables = [
+        files for one in job.fields for files in (one.catalogue, one.randoms and one.randoms.file) if files
+    ]
+    digest.read((path for files in tables for path in paths_of(files)), world)
+
     def make_and_check() -> Plan:
         try:
-            check_plan(plan := make_plan(job))
+            check_plan(plan := make_plan(job, digest))
         except InputError as error:
             raise InputError(f"{job_file}: {error}") from None
         return plan

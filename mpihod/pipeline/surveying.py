@@ -36,7 +36,7 @@ from mpihod.survey.randoms import Footprint
 from mpihod.survey.samples import Survey, SurveyField, footprints_of_samples, tracers_of, whole_field
 from mpihod.survey.selection import columns_to_cut_on
 from mpihod.survey.settings import FieldSettings
-from mpihod.survey.tracer import Selection, Tracer
+from mpihod.survey.tracer import Selection
 from mpihod.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -88,16 +88,16 @@ def read_survey(plan: Plan, store: Store, workers: Workers, *, will_fit: bool = 
     for one in workers.once(partial(_open_fields, plan, store), large=True):
         fields.append(_read_in_parts(plan, one, workers) if isinstance(one, _LargeField) else one)
 
-    def describe_and_guard() -> tuple[dict[str, Tracer], Flags]:
-        tracers = tracers_of(list(selections.values()), fields, job.clustering.nz == "truncated")
-        survey = Survey(tuple(fields), selections, tracers)
-        flags = guard_survey(survey, cosmology_of(job), plan.mocks)
-        refuse_unreliable_densities(job, flags, will_fit=will_fit)
-        check_crosses(survey, job.correlations, job.clustering, cosmology_of(job))
-        return tracers, flags
-
-    tracers, flags = workers.once(describe_and_guard)
-    return Survey(tuple(fields), selections, tracers), flags
+    truncated_nz = job.clustering.nz == "truncated"
+    tracers = workers.once(partial(tracers_of, list(selections.values()), fields, truncated_nz))
+    guard = partial(
+        guard_survey, survey := Survey(tuple(fields), selections, tracers), cosmology_of(job), plan.mocks
+    )
+    # To share out work takes the output folder, which a small job that is refused should leave alone.
+    flags = guard(workers) if any(one.parts[1:] for one in fields) else workers.once(guard)
+    refuse_unreliable_densities(job, flags, will_fit=will_fit)
+    workers.once(partial(check_crosses, survey, job.correlations, job.clustering, cosmology_of(job)))
+    return survey, flags
 
 
 def _selections_in(job: Job, field: FieldSettings) -> list[Selection]:

@@ -65,7 +65,7 @@ class RankWorkers(ScratchWorkers):
 
     def map(self, title: str, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         def run(number: int) -> Result:
-            with self._store.running(Task(SPREAD_STAGE, f"{self._maps} {number}", self._key)):
+            with self._store.running(Task(SPREAD_STAGE, f"{self._maps}-{number}", self._key)):
                 return function(items[number])
 
         if not self._maps:
@@ -85,7 +85,7 @@ class RankWorkers(ScratchWorkers):
         """A file system takes time to free a gigabyte."""
 
         def unlink(share: int) -> None:
-            with self._store.running(Task(SPREAD_STAGE, f"{self._maps} scratch {share}", self._key)):
+            with self._store.running(Task(SPREAD_STAGE, f"{self._maps}.scratch-{share}", self._key)):
                 for path in paths[share :: self._world.size]:
                     path.unlink()
 

@@ -11,7 +11,7 @@ from mpihod.survey.samples import GalaxyRows, Members, SurveyField
 from mpihod.survey.selection import MassLimit, limiting_masses
 from mpihod.workers import Workers, as_rows
 
-_MOST_MEMBERS, _MOST_IN_OVERVIEW = 200_000, 50_000
+_MOST_MEMBERS, _MOST_IN_OVERVIEW = 100_000, 50_000
 
 
 @dataclass(frozen=True)

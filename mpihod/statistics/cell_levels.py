@@ -41,6 +41,10 @@ class TermSize:
         """That which the term gives to w, over that which DD gives."""
         return {"dd": 1.0, "dr": 2 * self.galaxies_per_random, "rr": self.galaxies_per_random**2}[self.kind]
 
+    def neighbours(self, theta_deg: float) -> float:
+        """The tiles within this angle of one."""
+        return min(np.pi * (1.2 + theta_deg / np.sqrt(self.area_deg2 / self.tiles)) ** 2, self.tiles)
+
     def exact_ns(self, theta_deg: FloatArray) -> FloatArray:
         """To count the pairs within this angle one by one."""
         return _NS_PER_PAIR[self.kind] * self.all_pairs * np.minimum(np.pi * theta_deg**2 / self.area_deg2, 1)
@@ -109,10 +113,7 @@ def _levels_from(first: int, edges_deg: FloatArray, fineness: FloatArray) -> tup
 
 def _ns(level: CellLevel, edges_deg: FloatArray, size: TermSize) -> float:
     side_deg, reach_deg = np.sqrt(size.area_deg2 / size.tiles), edges_deg[level.stop_bin]
-    cell_deg, partners = (
-        np.degrees(level.cell_size),
-        min(np.pi * (1.2 + reach_deg / side_deg) ** 2, size.tiles),
-    )
+    cell_deg, partners = np.degrees(level.cell_size), size.neighbours(reach_deg)
     cells = min((side_deg + 3 * reach_deg) ** 2, 4 * partners * side_deg**2) / cell_deg**2
     lags = (reach_deg / cell_deg) ** 2 * (level.stop_bin - level.first_bin)
     tiles = size.tiles if size.kind == "dr" else size.tiles / 2  # DD and RR meet each neighbour once

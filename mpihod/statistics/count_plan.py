@@ -11,7 +11,7 @@ from mpihod.statistics.block_plan import BlockPlan, FieldPlan
 from mpihod.statistics.cell_levels import TermSize, least_w_at_1_deg
 from mpihod.statistics.counting import count_chunk
 from mpihod.statistics.layout import Layout
-from mpihod.statistics.methods import method_of
+from mpihod.statistics.methods import method_of, parts_of_tiles
 from mpihod.statistics.patch_catalogue import PatchCatalogue, digest_of
 from mpihod.statistics.patch_counts import Bootstraps, PatchCounts, SecondSample
 from mpihod.statistics.regions import Region, lay_out, make_regions
@@ -26,8 +26,6 @@ from mpihod.statistics.window import Geometry
 from mpihod.survey.randoms_footprint import own_randoms
 from mpihod.survey.samples import Survey
 from mpihod.workers import Workers
-
-_SECONDS_PER_CHUNK, _MAX_CHUNKS = 2.0, 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +184,7 @@ class _Planner:
         seconds = method.seconds * (
             first.source_size / max(len(first), 1) if kind == "dr" and not method.levels else 1
         )
-        parts = int(np.ceil(min(seconds / _SECONDS_PER_CHUNK, _MAX_CHUNKS) / size.tiles)) or 1
+        parts = parts_of_tiles(seconds, size.tiles)
         layout = digest_of(binning.edges, region.tile_corners, region.layout.probe_corners)
         counted = method.subsets, method.levels, parts
         identity = statistic.name, layout, region.patches, binning.layers, binning.pi_max, digests, counted

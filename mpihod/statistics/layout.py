@@ -34,9 +34,8 @@ class Layout:
         galaxies: int,
         rng: np.random.Generator,
     ) -> Self:
-        wanted = max(max(randoms, galaxies) / _POINTS_PER_TILE, footprint.area_deg2 / _LARGEST_TILE_DEG2)
-        tiles_per_patch = max(int(min(wanted, randoms / 100, _MOST_TILES) // patches), 1)
-        tiles = patches * tiles_per_patch
+        each = tiles_per_patch(patches, footprint.area_deg2, randoms, galaxies)
+        tiles = patches * each
         count = min(int(np.clip(_PROBES_PER_TILE * tiles, *_PROBES)), randoms)
         probes = footprint.randoms(count, rng).take(slice(count))
         some = unit_vectors(probes.ra_deg, probes.dec_deg)
@@ -45,8 +44,8 @@ class Layout:
                 f"Field {name!r} has only {len(some):,} randoms for {patches} patches. Use more."
             )
         rotation = frame_at(some.mean(axis=0))
-        tree = Patches.dividing(xyz := rotation @ some.T, patches, tiles_per_patch)
-        return cls(rotation, tree, tiles_per_patch, corners_of(xyz, tree.label(xyz), tiles))
+        tree = Patches.dividing(xyz := rotation @ some.T, patches, each)
+        return cls(rotation, tree, each, corners_of(xyz, tree.label(xyz), tiles))
 
     @property
     def tiles(self) -> int:
@@ -63,6 +62,11 @@ class Layout:
 
     def patch_of(self, ra_deg: FloatArray, dec_deg: FloatArray) -> IntArray:
         return self.place(ra_deg, dec_deg)[1] // self.tiles_per_patch
+
+
+def tiles_per_patch(patches: int, area_deg2: float, randoms: int, galaxies: int) -> int:
+    wanted = max(max(randoms, galaxies) / _POINTS_PER_TILE, area_deg2 / _LARGEST_TILE_DEG2)
+    return max(int(min(wanted, randoms / 100, _MOST_TILES) // patches), 1)
 
 
 def corners_of(xyz: FloatArray, tile: IntArray, tiles: int) -> FloatArray:

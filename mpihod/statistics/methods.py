@@ -13,6 +13,7 @@ from mpihod.statistics.statistic import Binning, PairStatistic, SkyScale
 # their field is counted in full until that takes several seconds.
 _EXACT_UP_TO_PAIRS, _EXACT_UP_TO_PAIRS_OF_OWN = {"dd": 2e8, "dr": 2e7, "rr": 2e7}, 2e9
 _NARROWEST_KERNEL_LN = 0.1
+_SECONDS_PER_CHUNK, _MAX_CHUNKS = 2.0, 2048
 _RANDOM_PER_GALAXY_PAIRS = 5  # in the wide bins, which alone are split, cosmic variance rules
 _FEWEST_RANDOMS_PER_CALL, _MOST_SUBSETS = 300, 64
 _NS_PER_PROJECTED_PAIR, _UNSPLIT_SHARE = 12, 0.1
@@ -46,6 +47,11 @@ def method_of(
     least_width_ln = _NARROWEST_KERNEL_LN if binning.widest_bandwidth_dex else 0.0
     levels = () if is_exact else cell_levels(binning.edges, least_width_ln, size)
     return Method(1, levels, 1e-9 * expected_ns(binning.edges, levels, size))
+
+
+def parts_of_tiles(seconds: float, tiles: int) -> int:
+    """Enough that a chunk is soon done, and so little is lost when a run is stopped."""
+    return int(np.ceil(min(seconds / _SECONDS_PER_CHUNK, _MAX_CHUNKS) / tiles)) or 1
 
 
 def _subsets(size: TermSize) -> int:

@@ -1,7 +1,8 @@
 """Put a survey through the guards against plausible but wrong results."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from mpihod.survey.randoms_footprint import RandomsFootprint
 from mpihod.survey.redshifts import cell_edges
 from mpihod.survey.samples import Survey, SurveyField
 from mpihod.survey.tracer import Selection
+from mpihod.workers import Workers
 
 Flags = Mapping[str, Mapping[str, str]]  # by sample: a short label, and what it means here
 
@@ -27,12 +29,33 @@ def probe_randoms(footprint: Footprint, count: int = 100_000) -> Randoms:
     return footprint.randoms(count, random_stream(0, "footprint check"))
 
 
-def guard_survey(survey: Survey, cosmology: Cosmology | None, mock_fields: Collection[str] = ()) -> Flags:
+def guard_survey(
+    survey: Survey,
+    cosmology: Cosmology | None,
+    mock_fields: Collection[str] = (),
+    workers: Workers | None = None,
+) -> Flags:
     """Refuse what is surely wrong, and return each sample's flags. A mock's sky is right as it is drawn."""
-    observed = {one.name: one for one in survey.fields if one.name not in mock_fields}
-    for names in dict.fromkeys(tuple(one.name for one in survey.fields_of(name)) for name in survey.tracers):
-        check_no_overlap({name: observed[name].footprint for name in names if name in observed})
-    holes = {name: _guard_sky(one, survey.selections) for name, one in observed.items()}
+    observed, workers = (
+        {one.name: one for one in survey.fields if one.name not in mock_fields},
+        workers or Workers(),
+    )
+    together = dict.fromkeys(tuple(one.name for one in survey.fields_of(name)) for name in survey.tracers)
+    checks: list[Callable[[], str | None]] = [
+        *(
+            partial(check_no_overlap, {name: observed[name].footprint for name in names if name in observed})
+            for names in together
+        ),
+        *(check for one in observed.values() for check in _matches(one, survey.selections)),
+    ]
+    tasks: list[Callable[[], str | None]] = [*checks, *(partial(_holes, one) for one in observed.values())]
+    found = workers.map("Checking the sky", lambda check: check(), tasks)
+    return workers.once(
+        partial(_flags, survey, cosmology, dict(zip(observed, found[len(checks) :], strict=True)))
+    )
+
+
+def _flags(survey: Survey, cosmology: Cosmology | None, holes: Mapping[str, str | None]) -> Flags:
     flags = {}
     for name, selection in survey.selections.items():
         own, fields = dict(_density_problems(survey, selection, cosmology)), survey.fields_of(name)
@@ -70,25 +93,29 @@ def _incompleteness(field: SurveyField, selection: Selection, z: float) -> str |
     )
 
 
-def _guard_sky(field: SurveyField, selections: Mapping[str, Selection]) -> str | None:
-    """Compare what the cuts leave of the galaxies and of the randoms. Returns any suspicion of holes."""
+def _matches(field: SurveyField, selections: Mapping[str, Selection]) -> Iterator[Callable[[], None]]:
+    """Comparisons of what the cuts leave of the galaxies and of the randoms."""
+    catalogue = field.catalogue
+
+    def check(sky: Footprint, rows: IntArray | slice) -> None:
+        check_match(field.name, sky, catalogue.ra_deg[rows], catalogue.dec_deg[rows], probe_randoms(sky))
+
+    if len(catalogue) and field.members and (field.settings.cuts or field.settings.magnitude_limit):
+        yield partial(check, field.footprint, slice(None))
+    for sample, own in field.members.items():
+        sky = field.footprints[sample]
+        if (selections[sample].cuts or sky.area_deg2 != field.footprint.area_deg2) and len(own.index):
+            in_bin = own.weight / catalogue.weight[own.index]
+            yield partial(check, sky, own.index[in_bin > in_bin.max() / 2])
+
+
+def _holes(field: SurveyField) -> str | None:
+    """Any suspicion of holes that no mask lists."""
     name, catalogue, members = field.name, field.catalogue, field.members
-    if not (len(catalogue) and members):
+    has_errors = field.settings.z_error is not None or catalogue.z_error is not None or field.settings.pdfs
+    if (z := catalogue.z) is None or not (has_errors and len(catalogue) and members):
         return None
     randoms = probe_randoms(field.footprint)
-    if field.settings.cuts or field.settings.magnitude_limit:
-        check_match(name, field.footprint, catalogue.ra_deg, catalogue.dec_deg, randoms)
-    on_whole_field = [sky.area_deg2 == field.footprint.area_deg2 for sky in field.footprints.values()]
-    for (sample, own), is_whole in zip(members.items(), on_whole_field, strict=True):
-        sky = field.footprints[sample]
-        if (selections[sample].cuts or not is_whole) and len(own.index):
-            in_bin = own.weight / catalogue.weight[own.index]
-            rows = own.index[in_bin > in_bin.max() / 2]
-            check_match(name, sky, catalogue.ra_deg[rows], catalogue.dec_deg[rows], probe_randoms(sky))
-    if (z := catalogue.z) is None or (
-        field.settings.z_error is None and catalogue.z_error is None and not field.settings.pdfs
-    ):
-        return None
 
     def holes_among(rows: IntArray) -> FalseClustering | None:
         z_error = field.relative_z_error[rows] * (1 + np.abs(z[rows]))
@@ -96,11 +123,11 @@ def _guard_sky(field: SurveyField, selections: Mapping[str, Selection]) -> str |
             catalogue.ra_deg[rows], catalogue.dec_deg[rows], catalogue.weight[rows], z[rows], z_error, randoms
         )
 
-    used = (
-        np.unique(np.concatenate([own.index for own in members.values()]))
-        if all(on_whole_field)
-        else np.arange(0)
-    )
+    is_used = np.zeros(len(catalogue), dtype=bool)
+    if all(sky.area_deg2 == field.footprint.area_deg2 for sky in field.footprints.values()):
+        for own in members.values():
+            is_used[own.index] = True
+    used = np.flatnonzero(is_used)
     holes = holes_among(used)
     if not holes and len(used) < 0.8 * len(catalogue):
         # The others show holes more clearly, but may also follow a depth to which the samples are immune.

@@ -46,7 +46,7 @@ class Footprint(Protocol):
         """Which mock galaxies are observed."""
 
     def randoms(self, count: int, rng: np.random.Generator) -> Randoms:
-        """`count` new randoms, or all of the user's own."""
+        """`count` new randoms. Of the user's own, at least so many, or all."""
 
 
 def diameter_deg(footprint: Footprint) -> float:

@@ -17,7 +17,7 @@ from mpihod.survey.tiles import enclosing_box, in_box
 from mpihod.survey.traced_area import TracedArea, traced_area
 
 _CHUNK = 1 << 18
-_FEWEST_RANDOMS = 100
+_FEWEST_RANDOMS, _MOST_TO_LOOK_AT = 100, 1_000_000
 
 
 class RandomsFootprint:
@@ -80,6 +80,8 @@ class RandomsFootprint:
         return observed
 
     def randoms(self, count: int, rng: np.random.Generator) -> Randoms:
+        if self.count > (most := max(count, _MOST_TO_LOOK_AT)):
+            return self._randoms.take(rng.choice(self.count, most, replace=False))
         return self._randoms.take(rng.permutation(self.count))
 
     def rows(self, start: int, stop: int) -> Randoms:

@@ -10,7 +10,7 @@ from mpihod.io.cuts import Cut
 from mpihod.io.settings import CatalogueSettings, MaskSource, TableFiles
 from mpihod.settings import Column, InputFile, Interval, Name, Positive, Settings
 
-MAX_RANDOMS = 200_000_000
+MAX_RANDOMS = 2_000_000_000
 
 
 class Box(Settings):

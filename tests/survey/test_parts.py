@@ -29,6 +29,7 @@ COLUMNS = {"id": "id", "ra": "ra", "dec": "dec", "z": "z", "log_mstar": "mass", 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
     monkeypatch.setattr(catalogue_parts, "ROWS_PER_PART", 700)
+    monkeypatch.setattr(catalogue_parts, "_MOST_PARTS_READ_WHOLE", 2)
 
 
 def galaxies(count=3000):
