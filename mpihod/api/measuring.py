@@ -19,7 +19,7 @@ from mpihod.errors import InputError, nearest_name
 from mpihod.formulas import parse_formula
 from mpihod.io.catalogue import Catalogue
 from mpihod.io.column_formulas import evaluated, operands
-from mpihod.io.duplicates import repeated_detections
+from mpihod.io.duplicates import close_pairs_of, repeated_detections
 from mpihod.io.settings import Duplicates, Weights
 from mpihod.results.field_view import shown_galaxies
 from mpihod.statistics.abundance import ABUNDANCE
@@ -213,13 +213,15 @@ def _measure(
     field, patch = field.model_copy(update={"n_randoms": n_randoms}), np.full(len(catalogue), -1)
     check_match(field.name, footprint, catalogue.ra_deg, catalogue.dec_deg, probe_randoms(footprint))
     if field.duplicates != "keep":
-        repeated, radius_arcsec = repeated_detections(catalogue.ra_deg, catalogue.dec_deg)
-        if repeated.any() and field.duplicates == "refuse":
+        repeated, radius_arcsec = repeated_detections(
+            [close_pairs_of(catalogue.rows, catalogue.ra_deg, catalogue.dec_deg)]
+        )
+        if len(repeated) and field.duplicates == "refuse":
             raise InputError(
-                f"{repeated.sum():,} galaxies lie within {radius_arcsec:.2g}″ of an earlier "
+                f"{len(repeated):,} galaxies lie within {radius_arcsec:.2g}″ of an earlier "
                 'one. Give duplicates="drop" to use each once (or "keep", if they are distinct).'
             )
-        catalogue = catalogue.subset(~repeated, "repeated")
+        catalogue = catalogue.subset(~np.isin(catalogue.rows, repeated), "repeated")
     check_angles({one.name: [footprint] for one in selections}, settings)
     survey = make_survey(selections, [(field, footprint, catalogue)], truncated_nz=settings.nz == "truncated")
     flags = guard_survey(survey, cosmology)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpihod.arrays import FloatArray, IntArray
 from mpihod.errors import InputError
-from mpihod.io.duplicates import MAX_CHANCE_COINCIDENCES, repeated_detections
+from mpihod.io.duplicates import MAX_CHANCE_COINCIDENCES, ClosePairs, close_pairs_of, repeated_detections
 from mpihod.io.identifiers import repeats
 from mpihod.io.settings import CatalogueSettings
 
@@ -26,8 +26,7 @@ class Repeats:
     same_id: IntArray = field(default_factory=_no_rows)
     ids_elsewhere: Sequence[object] = ()  # the repeated IDs whose rows lie apart on the sky
     same_place: IntArray = field(default_factory=_no_rows)
-    close: IntArray = field(default_factory=_no_rows)
-    radius_arcsec: float = 0.0  # of those
+    close: ClosePairs | None = None  # among the other rows
 
 
 def repeated_ids(rows: IntArray, ids: np.ndarray, dec_deg: FloatArray) -> Repeats:
@@ -45,17 +44,18 @@ def repeated_places(
     if 0 < same_place.sum() <= MAX_CHANCE_COINCIDENCES * len(rows):
         same_place = repeats(*position, *others)
     left = ~same_place & ~np.isin(rows, same_id)
-    close, radius_arcsec = repeated_detections(position[0][left], position[1][left])
-    return Repeats(same_place=rows[same_place], close=rows[left][close], radius_arcsec=radius_arcsec)
+    return Repeats(
+        same_place=rows[same_place], close=close_pairs_of(rows[left], position[0][left], position[1][left])
+    )
 
 
 def rows_to_drop(
     settings: CatalogueSettings, path: Path, found: Sequence[Repeats], n_rows: int, *, has_parts: bool
 ) -> Mapping[str, IntArray]:
     """By reason. Repeats that the settings say nothing of are refused."""
-    same_id, same_place, close = (
+    same_id, same_place = (
         np.sort(np.concatenate([_no_rows(), *(getattr(one, kind) for one in found)]))
-        for kind in ("same_id", "same_place", "close")
+        for kind in ("same_id", "same_place")
     )
     if settings.duplicates == "keep":
         if len(same_id) and (settings.join or (settings.pdfs and settings.pdfs.file)):
@@ -79,10 +79,11 @@ def rows_to_drop(
             f"{repeated[0] + 1}, which would inflate the number density. "
             'Set duplicates = "drop" in the field to use each once (or "keep", if they are distinct).'
         )
+    close, radius_arcsec = repeated_detections([one.close for one in found if one.close])
     if len(close) and settings.duplicates == "refuse":
         raise InputError(
             f"{path}: {len(close):,} of {n_rows:,} rows lie within "
-            f"{max(one.radius_arcsec for one in found):.2g}″ of an earlier one, first data row "
+            f"{radius_arcsec:.2g}″ of an earlier one, first data row "
             f"{close[0] + 1}. Real pairs are far fewer, so these look like repeated detections. "
             'Set duplicates = "drop" in the field to use each once (or "keep", if they are distinct).'
         )

@@ -11,7 +11,7 @@ from universe import WITHOUT_H
 
 from mpihod.errors import InputError
 from mpihod.io.catalogue import read_catalogue
-from mpihod.io.duplicates import repeated_detections
+from mpihod.io.duplicates import close_pairs_of, repeated_detections
 from mpihod.io.settings import CatalogueSettings
 from mpihod.survey.densities import count_in_cells, unequal_fields, unfilled_bin
 from mpihod.survey.holes import unlisted_holes
@@ -126,11 +126,16 @@ def test_halves_of_zcosmos_agree_until_one_is_thinned(zcosmos, rng):
     assert "'south' has" in fault(0.5, 1.0, step=3)
 
 
+def is_repeated(ra_deg, dec_deg):
+    rows = np.arange(len(ra_deg))
+    return np.isin(rows, repeated_detections([close_pairs_of(rows, ra_deg, dec_deg)])[0])
+
+
 @pytest.mark.parametrize(("copies", "scatter_arcsec"), [(30, 0.05), (600, 0.1), (600, 0.25)])
 def test_repeated_detections_are_the_later_rows(copies, scatter_arcsec, rng):
     sky = np.transpose(scatter(FIELD, 5000))
     again = sky[:copies] + rng.normal(0, scatter_arcsec / 3600, (copies, 2))
-    repeated, _ = repeated_detections(*np.vstack([sky, again]).T)
+    repeated = is_repeated(*np.vstack([sky, again]).T)
     assert repeated[:5000].sum() <= 10  # by chance, 3 pairs lie within 1″
     assert repeated[5000:].mean() > 0.99
 
@@ -139,8 +144,8 @@ def test_steep_clustering_and_crowding_are_no_repeated_detections(rng):
     sky = np.transpose(scatter(FIELD, 20_000))
     theta_deg, angle = 30 / 3600 * rng.random(len(sky)), rng.uniform(0, 2 * np.pi, len(sky))  # w ∝ 1/θ
     companions = sky + (theta_deg * [np.cos(angle), np.sin(angle)]).T
-    assert not repeated_detections(*np.vstack([sky, companions]).T)[0].any()
-    assert not repeated_detections(*scatter((10, 10.05, 0, 0.05), 10_000))[0].any()
+    assert not is_repeated(*np.vstack([sky, companions]).T).any()
+    assert not is_repeated(*scatter((10, 10.05, 0, 0.05), 10_000)).any()
 
 
 def test_holes_show_between_redshifts_unless_the_randoms_have_them_and_groups_do_not(rng):
