@@ -70,6 +70,7 @@ def sample(
             Run(
                 method=settings.method,
                 transport=chain.transport,
+                updates=_updates(likelihood, settings),
                 scale=float(chain.scales[ensemble]),
                 start=start,
                 steps=steps,
@@ -103,14 +104,19 @@ def _run(likelihood: Likelihood, run: Run) -> Steps:
     return take_steps(likelihood.log_posterior, run)
 
 
-def _sweep_steps(parameters: int, settings: SamplerSettings) -> int:
+def _updates(likelihood: Likelihood, settings: SamplerSettings) -> int:
+    if settings.method != "transport":
+        return 0
+    return updates_per_step(len(likelihood.prior.free), len(likelihood.parameters.tracers))
+
+
+def _sweep_steps(likelihood: Likelihood, settings: SamplerSettings) -> int:
     """The steps in which a walker moves along every axis, and the unit in which lengths are set."""
-    has_metropolis = settings.method == "transport" and updates_per_step(parameters)
-    return _SWEEP_STEPS_WITH_METROPOLIS if has_metropolis else parameters
+    return _SWEEP_STEPS_WITH_METROPOLIS if _updates(likelihood, settings) else len(likelihood.prior.free)
 
 
-def _stage_steps(stage: int, parameters: int, settings: SamplerSettings, steps_taken: int) -> int:
-    sweep = _sweep_steps(parameters, settings)
+def _stage_steps(stage: int, likelihood: Likelihood, settings: SamplerSettings, steps_taken: int) -> int:
+    sweep = _sweep_steps(likelihood, settings)
     if stage < len(_BURN_IN):
         return max(1, min(_BURN_IN[stage][1] * max(sweep, 4), settings.max_steps // (2 * len(_BURN_IN))))
     return min(_FIRST_CHECK_SWEEPS * sweep, settings.max_steps - steps_taken)
@@ -133,7 +139,7 @@ def _start(
         positions=np.zeros((0, everyone, parameters)),
         log_posterior=np.zeros((0, everyone)),
         earlier=cloud[:0],
-        next_check=_stage_steps(0, parameters, settings, 0),
+        next_check=_stage_steps(0, likelihood, settings, 0),
     )
 
 
@@ -141,7 +147,7 @@ def _review(
     chain: Chain, likelihood: Likelihood, settings: SamplerSettings, rng: np.random.Generator
 ) -> Chain:
     """Stop, carry on, or learn a better map from the steps so far and count those as burn-in."""
-    length, _, parameters = chain.positions.shape
+    length = len(chain.positions)
     if chain.stage < len(_BURN_IN):
         return _next_stage(chain, likelihood, settings, rng)
     ess, r_hat = (
@@ -153,7 +159,7 @@ def _review(
     if converged or chain.steps >= settings.max_steps:
         return replace(chain, finished=True)
     to_mix = (r_hat**2 - 1) / (settings.max_r_hat**2 - 1)  # both fall as one over the length
-    sweep = _sweep_steps(parameters, settings)
+    sweep = _sweep_steps(likelihood, settings)
     has_had_its_chance = length >= _FIRST_CHECK_SWEEPS * sweep * 2 ** (chain.stage - len(_BURN_IN))
     if to_mix > 2.5 and has_had_its_chance and chain.steps < settings.max_steps / 3:
         return _next_stage(chain, likelihood, settings, rng)
@@ -172,7 +178,7 @@ def _next_stage(
     walkers = relaxed[-1, rng.choice(free, everyone)]
     walkers[free] = relaxed[-1, free]
     points = rng.permutation(relaxed[:, free].reshape(-1, parameters))[:_TRAINING_POINTS]
-    independent = len(free) * (1 + len(relaxed) / _sweep_steps(parameters, settings))
+    independent = len(free) * (1 + len(relaxed) / _sweep_steps(likelihood, settings))
     prior, transport = likelihood.prior, chain.transport
     if len(points) > 8 * parameters:
         transport = learn_transport(np.vstack([points, chain.earlier]), prior.lower, prior.upper, independent)
@@ -184,5 +190,5 @@ def _next_stage(
         log_posterior=chain.log_posterior[:0],
         earlier=points[:_KEPT_FOR_TRAINING],
         stage=chain.stage + 1,
-        next_check=_stage_steps(chain.stage + 1, parameters, settings, chain.steps),
+        next_check=_stage_steps(chain.stage + 1, likelihood, settings, chain.steps),
     )

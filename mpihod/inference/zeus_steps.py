@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpihod.arrays import FloatArray
-from mpihod.inference.metropolis import metropolis_update, updates_per_step
+from mpihod.inference.metropolis import metropolis_update
 from mpihod.inference.settings import SamplingMethod
 from mpihod.inference.transport import Transport, to_parameters, to_torus
 
 LogDensity = Callable[[FloatArray], FloatArray]
 
 _AXES_IN_A_BLOCK = 5
+_STEPS_PER_SLICE = 4  # where Metropolis updates do most of the work
 _MOST_EXPANSIONS = 100  # of one slice. Two walkers at one point give a direction that never leaves it.
 
 
@@ -24,6 +25,7 @@ _MOST_EXPANSIONS = 100  # of one slice. Two walkers at one point give a directio
 class Run:
     method: SamplingMethod
     transport: Transport
+    updates: int  # Metropolis updates in each step
     scale: float  # zeus's μ, the length of a step in units of the distance between two walkers
     start: FloatArray
     steps: range
@@ -86,19 +88,23 @@ def _on_torus(log_density: LogDensity, run: Run) -> tuple[FloatArray, FloatArray
         return log_density(parameters) + log_jacobian
 
     # One turn of the torus holds every slice, so there is no scale to tune, and no end to search for.
-    start, move = to_torus(run.transport, run.start), _TorusMove(run.steps.start, run.rng)
+    slices_so_far = run.steps.start // _STEPS_PER_SLICE if run.updates else run.steps.start
+    start, move = to_torus(run.transport, run.start), _TorusMove(slices_so_far, run.rng)
     sampler = _sampler(log_density_on_torus, run, moves=[move], tune=False, maxsteps=1)
-    if updates := updates_per_step(start.shape[1]):
+    if run.updates:
         points, current = start, log_density_on_torus(start)
-        for _ in run.steps:
-            for _ in range(updates):
+        torus, on_torus = np.empty((len(run.steps), *start.shape)), np.empty((len(run.steps), len(start)))
+        for row, step in enumerate(run.steps):
+            for _ in range(run.updates):
                 points, current = metropolis_update(log_density_on_torus, points, current, run.rng)
-            ((points, current, _),) = sampler.sample(points, log_prob0=current, progress=False)
+            if (step + 1) % _STEPS_PER_SLICE == 0:
+                ((points, current, _),) = sampler.sample(points, log_prob0=current, progress=False)
+            torus[row], on_torus[row] = points, current
     else:
         sampler.run_mcmc(start, len(run.steps), progress=False)
-    torus = sampler.get_chain()
+        torus, on_torus = sampler.get_chain(), sampler.get_log_prob()
     parameters, log_jacobian = to_parameters(run.transport, torus.reshape(-1, start.shape[1]))
-    log_posterior = sampler.get_log_prob() - log_jacobian.reshape(len(run.steps), -1)
+    log_posterior = on_torus - log_jacobian.reshape(len(run.steps), -1)
     return parameters.reshape(torus.shape), log_posterior, run.scale
 
 

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.signal import lfilter
 from toy_likelihood import curved_degeneracy, toy_likelihood
 
 from mpihod import InputError
 from mpihod.inference.covariance import percival_factor, whitening
 from mpihod.inference.diagnostics import chi2_flags, effective_sample_size, split_r_hat
+from mpihod.inference.metropolis import metropolis_update
 from mpihod.inference.priors import make_prior
 from mpihod.inference.ranks import SingleRank
 from mpihod.inference.sampler import Chain, sample
@@ -96,6 +98,19 @@ def test_many_parameters_gain_metropolis_updates_and_keep_their_posterior():
     assert chain.log_posterior.ravel() == pytest.approx(likelihood.log_posterior(draws))
     *_, resumed = sample(likelihood, SamplerSettings(min_ess=4000), 1, "many", resume=earlier[-1])
     assert as_hdf5(resumed) == as_hdf5(chain)
+
+
+def test_metropolis_updates_keep_a_density_and_reach_into_the_tails_of_the_torus():
+    def log_density(torus):
+        """Of quantiles that are four standard deviations out, and so fill a 30,000th of the torus."""
+        quantiles = stats.norm.ppf(torus)
+        return np.sum(stats.norm(-4, 0.5).logpdf(quantiles) - stats.norm.logpdf(quantiles), axis=1)
+
+    rng, torus = np.random.default_rng(0), np.full((1000, 2), stats.norm.cdf(-4))
+    current = log_density(torus)
+    for _ in range(300):
+        torus, current = metropolis_update(log_density, torus, current, rng)
+    assert stats.kstest(stats.norm.ppf(torus).ravel(), stats.norm(-4, 0.5).cdf).pvalue > 0.01
 
 
 def test_the_step_limit_holds_and_global_state_is_left_alone():
