@@ -1,23 +1,31 @@
 """The errors of a joint fit in a small field, evaluated at a first fit.
 
 Samples of one field share most of their two-halo scatter, so a joint fit leans on small differences between
-them, which log residuals bend. It also leans on n_g, and patches miss how w follows the field's own density.
+them, which noisy errors distort. It also leans on n_g, and patches miss how w follows the field's density.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from mpihod.arrays import FloatArray, random_stream
 from mpihod.inference.covariance_model import resampled_patches
-from mpihod.inference.joint_covariance import PILOT_BIAS_ERROR, unseen_density
+from mpihod.inference.gaussian import GaussianCore
+from mpihod.inference.joint_covariance import (
+    PILOT_BIAS_ERROR,
+    blended_covariance,
+    joint_covariance,
+    unseen_density,
+)
 from mpihod.inference.likelihood import Likelihood, one_halo_tables
 from mpihod.inference.optimise import optimise
 from mpihod.inference.overlap import shared_volume
 from mpihod.inference.ranks import SingleRank
-from mpihod.inference.residuals import variance_ratio
+from mpihod.inference.residuals import GAUSSIAN_SCALE
+from mpihod.inference.smooth_errors import Expected, smooth_errors
 from mpihod.statistics.abundance import ABUNDANCE
+from mpihod.statistics.data_vector import BlockKey, DataVector
 from mpihod.statistics.windowed import WindowedPredictor
 from mpihod.theory.correlation import mean_bias
 from mpihod.theory.galaxies import Galaxies, pairs_within_haloes
@@ -28,37 +36,49 @@ _AMPLITUDE_PER_DENSITY = 0.5
 
 
 def with_errors_at_first_fit(likelihood: Likelihood) -> Likelihood:
-    """As far as the two-halo term rules, residuals become linear, with errors that hold at the best fit."""
-    problem, core, data = likelihood.problem, likelihood.core, likelihood.problem.fitted_data
+    problem, data = likelihood.problem, likelihood.problem.fitted_data
     if "first_fit" not in problem.terms or sum(bool(resampled_patches(block)) for block in data.blocks) < 2:
         return likelihood
     model, population = first_fit(likelihood)
     unseen = {name: unseen_density(problem.data.find(ABUNDANCE, name)) for name in problem.tracers}
-    stretch, scales = np.ones(len(model)), core.log_scales.copy()
-    of_density, one_halo, amplitude = np.zeros((3, len(model)))
+    (of_density, of_pairs, amplitude), expected = np.zeros((3, len(model))), {}
     for block in data.blocks:
-        span, predictor, kept = (
-            data.spans[block.key],
-            likelihood.predictors[block.key][0],
-            problem.fitted[block.key],
-        )
-        galaxies, own_unseen = (
-            [population[name] for name in block.tracers],
-            np.mean([unseen[name] for name in block.tracers]),
-        )
+        span, kept = data.spans[block.key], problem.fitted[block.key]
+        predictor, galaxies = likelihood.predictors[block.key][0], [population[one] for one in block.tracers]
+        own_unseen = np.mean([unseen[name] for name in block.tracers])
         if block.statistic == ABUNDANCE:
             of_density[span] = own_unseen * np.sqrt(1 - PILOT_BIAS_ERROR**2) * block.values
         elif resampled_patches(block) and isinstance(predictor, WindowedPredictor):
-            share = _one_halo_share(predictor, galaxies)[kept]
-            scales[span] /= share
-            stretch[span] = variance_ratio(block, core.error[span] ** 2, model[span]) ** ((1 - share) / 2)
-            one_halo[span] = own_unseen * one_halo_response(predictor, galaxies)[kept]
+            terms = (predictor.window.unconstrained(one[0])[kept] for one in predictor.tabulated(galaxies))
+            expected[block.key] = Expected(model[span], *terms)
+            of_pairs[span] = own_unseen * one_halo_response(predictor, galaxies)[kept]
             amplitude[span] = own_unseen * _AMPLITUDE_PER_DENSITY * model[span]
+    core = _with_smooth_target(likelihood, expected)
     # The covariance holds the densities' mode already. The one-halo terms now move with it.
-    gained = np.outer(of_density + one_halo, of_density + one_halo) - np.outer(of_density, of_density)
-    gained = (gained + np.outer(amplitude, amplitude)) * shared_volume(data, problem.tracers)
-    covariance = core.covariance * np.outer(stretch, stretch) + gained
-    return replace(likelihood, core=replace(core, covariance=covariance, log_scales=scales))
+    gained = np.outer(of_density + of_pairs, of_density + of_pairs) - np.outer(of_density, of_density)
+    covariance = core.covariance + (gained + np.outer(amplitude, amplitude)) * shared_volume(
+        data, problem.tracers
+    )
+    return replace(likelihood, core=replace(core, covariance=covariance))
+
+
+def _with_smooth_target(likelihood: Likelihood, expected: Mapping[BlockKey, Expected]) -> GaussianCore:
+    """A logarithmic residual undoes the rise of an error with its point. Only a share of it now rises."""
+    core, data, tracers = likelihood.core, likelihood.problem.fitted_data, likelihood.problem.tracers
+    counted = DataVector(tuple(block for block in data.blocks if block.is_counted))
+    places = data.places(counted.spans)
+    as_measured = joint_covariance(counted, tracers)
+    errors, own_share = smooth_errors(counted, tracers, expected)
+    blend, covariance, scales = (
+        blended_covariance(counted, tracers, errors),
+        core.covariance.copy(),
+        core.log_scales.copy(),
+    )
+    covariance[np.ix_(places, places)] += blend.covariance - as_measured
+    # The long waves come from each block's own pilot, and so rise with its points too.
+    smooth = (1 - blend.measured_share) * (1 - own_share) * np.diag(as_measured) / core.error[places] ** 2
+    scales[places] /= 1 - smooth
+    return replace(core, covariance=covariance, log_scales=np.minimum(scales, GAUSSIAN_SCALE))
 
 
 def first_fit(likelihood: Likelihood) -> tuple[FloatArray, dict[str, Galaxies]]:
@@ -78,13 +98,6 @@ def first_fit(likelihood: Likelihood) -> tuple[FloatArray, dict[str, Galaxies]]:
         if np.isnan(model[span]).any():  # a cross-correlation
             model[span] = likelihood.predict_block(key, population)[0, likelihood.problem.fitted[key]]
     return model, population
-
-
-def _one_halo_share(predictor: WindowedPredictor, galaxies: Sequence[Galaxies]) -> FloatArray:
-    one_halo, two_halo = (
-        abs(predictor.window.unconstrained(term[0])) for term in predictor.tabulated(galaxies)
-    )
-    return np.maximum(one_halo / (one_halo + two_halo), 1e-9)
 
 
 def one_halo_response(predictor: WindowedPredictor, galaxies: Sequence[Galaxies]) -> FloatArray:

@@ -7,6 +7,7 @@ variance.
 
 import itertools
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,34 @@ _OWN_VARIANCE = 1e-3  # keeps the target regular for samples that are all but th
 PILOT_BIAS_ERROR = 0.2  # how well one sample's pilot power law gives its bias, relative to another's
 
 
+class TargetErrors(NamedTuple):
+    """Of each point, in the structured covariance."""
+
+    total: FloatArray
+    shot_noise: FloatArray
+
+
+class Blend(NamedTuple):
+    covariance: FloatArray
+    measured_share: float  # the weight of the realisations, beside that of the target
+
+
 def joint_covariance(data: DataVector, tracers: Mapping[str, Tracer]) -> FloatArray:
+    return blended_covariance(data, tracers).covariance
+
+
+def measured_errors(data: DataVector) -> TargetErrors:
+    """Sparse bins state more error than their realisations show."""
+    return TargetErrors(
+        data.laid_out(lambda block: block.errors if block.window else _seen_error(block)),
+        data.laid_out(lambda block: np.asarray(block.shot_noise)),
+    )
+
+
+def blended_covariance(
+    data: DataVector, tracers: Mapping[str, Tracer], smooth: TargetErrors | None = None
+) -> Blend:
+    """The target has the measured errors, unless `smooth` ones are given."""
     realisations = [block.realisations for block in data.blocks if block.realisations]
     first = data.blocks[0]
     if len(realisations) < len(data.blocks):
@@ -35,19 +63,19 @@ def joint_covariance(data: DataVector, tracers: Mapping[str, Tracer]) -> FloatAr
             f"The joint fit of {first.label} needs at least {FEWEST_SAMPLES} patches or realisations, "
             f"not {samples}. Only patches on each sample's own sky count. Ask for more in [clustering]."
         )
-    # Sparse bins state more error than their realisations show.
-    error = data.laid_out(lambda block: block.errors if block.window else _seen_error(block))
-    if not np.all(error > 0):
+    as_measured = measured_errors(data)
+    error, shot_noise = smooth or as_measured
+    if not np.all(as_measured.total > 0):
         raise InputError(
             f"The joint fit of {first.label} has a bin with no error. Use fewer clustering.bins."
         )
     measured = scatter(np.hstack([one.values for one in realisations]), jackknife=realisations[0].jackknife)
     correlation = measured / np.outer(error, error)
-    np.fill_diagonal(correlation, 1)
+    np.fill_diagonal(correlation, (as_measured.total / error) ** 2)
 
-    shot = np.minimum(data.laid_out(lambda block: np.asarray(block.shot_noise)) / error, 1)
+    shot = np.minimum(shot_noise / error, 1)
     target = best_target(correlation, _structure(data, tracers, shot), np.array([0.3, 0.3, 1.0]))
-    correlation = shrink(correlation, target, samples)
+    correlation, measured_share = shrink(correlation, target, samples)
     if any(block.window and block.independent_samples is None for block in data.blocks):
         correlation *= _same_scale(data)
     # The errors are noisy too, and so make each residual a Student's t.
@@ -56,9 +84,10 @@ def joint_covariance(data: DataVector, tracers: Mapping[str, Tracer]) -> FloatAr
     # Patches cannot see the density of the whole field, which moves all samples in it together.
     unseen = data.laid_out(lambda block: 0.0 if block.window else unseen_density(block) * block.values)
     own = PILOT_BIAS_ERROR**2
-    return covariance + np.outer(unseen, unseen) * (
+    covariance += np.outer(unseen, unseen) * (
         (1 - own) * shared_volume(data, tracers) + own * np.eye(len(data))
     )
+    return Blend(covariance, measured_share)
 
 
 def unseen_density(abundance: Block | None) -> float:

@@ -29,20 +29,6 @@ def log_scales(block: Block, more_variance: FloatArray | float = 0) -> FloatArra
     return 1.5 * variance / (shot / (block.window.baseline + values) + 2 * (variance - shot) / signal)
 
 
-def variance_ratio(block: Block, variance: FloatArray, model: FloatArray) -> FloatArray:
-    """The variance at the model over that at the data, by the same two laws."""
-    assert block.values_of_errors is not None and block.shot_noise is not None and block.window
-    values, model, baseline = (
-        np.maximum(block.values_of_errors, 0),
-        np.maximum(model, 0),
-        block.window.baseline,
-    )
-    shot, floor = np.minimum(block.shot_noise**2 / variance, 1), _LEAST_SIGNAL_SIGMAS**2 * variance
-    return shot * (baseline + model) / (baseline + values) + (1 - shot) * (model**2 + floor) / (
-        values**2 + floor
-    )
-
-
 def residuals_of(model: FloatArray, data: FloatArray, scales: FloatArray) -> FloatArray:
     """Equal to model − data where that is small beside the scale, so the same covariance serves."""
     return scales * np.log1p(np.maximum((model - data) / scales, 1e-9 - 1))

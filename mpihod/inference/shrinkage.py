@@ -24,8 +24,8 @@ def best_target(
     return target_at(start * np.exp(found.x))
 
 
-def shrink(sample: FloatArray, target: FloatArray, samples: int) -> FloatArray:
-    """c [(1 − λ) sample + λ target], with the λ and c that best predict a sample that was left out.
+def shrink(sample: FloatArray, target: FloatArray, samples: int) -> tuple[FloatArray, float]:
+    """c [(1 − λ) sample + λ target], with the λ and c that best predict a left-out sample; and 1 − λ.
 
     Leaving one out is a change of rank one, so its χ² and the determinant follow from its leverage. That is
     averaged over the samples, as in generalised cross-validation. At λ = 0, c is close to Hartlap's factor.
@@ -38,4 +38,5 @@ def shrink(sample: FloatArray, target: FloatArray, samples: int) -> FloatArray:
     unlevered = 1 - (1 - _INTENSITIES) * chi2_kept / rank
     scale = chi2_kept / unlevered / len(sample)
     best = np.argmin(len(sample) * np.log(scale) + np.log(mixed).sum(axis=1) + np.log(unlevered))
-    return max(scale[best], 1) * ((1 - _INTENSITIES[best]) * sample + _INTENSITIES[best] * target)
+    blend = (1 - _INTENSITIES[best]) * sample + _INTENSITIES[best] * target
+    return max(scale[best], 1) * blend, float(1 - _INTENSITIES[best])

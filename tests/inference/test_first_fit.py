@@ -11,7 +11,8 @@ from mpihod.inference.joint_covariance import PILOT_BIAS_ERROR, unseen_density
 from mpihod.inference.likelihood import make_likelihood, one_halo_tables
 from mpihod.inference.optimise import optimise
 from mpihod.inference.ranks import SingleRank
-from mpihod.inference.residuals import residuals_of, variance_ratio
+from mpihod.inference.residuals import residuals_of
+from mpihod.inference.smooth_errors import Expected, fitted_errors, smooth_errors
 from mpihod.statistics.data_vector import DataVector
 from mpihod.survey.nz import RedshiftDistribution
 
@@ -41,37 +42,75 @@ def test_the_one_halo_response_is_that_of_a_field_with_more_haloes(problem_of, c
     assert one_halo_response(predictor, [galaxies]) == pytest.approx(expected, rel=1e-5)
 
 
-def test_shot_noise_grows_with_the_pairs_and_cosmic_variance_with_w_squared(problem_of):
-    w, variance, model = np.full(5, 2.0), np.full(5, 1e-8), np.array([0.5, 1, 2, 4, 8])
-    shot, cosmic = (
-        replace(problem_of().data.blocks[0], values_of_errors=w, shot_noise=np.full(5, noise))
-        for noise in (1e-4, 0.0)
+def test_smooth_errors_find_the_law_behind_noisy_ones():
+    scales, rng = np.tile(np.geomspace(0.001, 0.1, 10), 20), np.random.default_rng(0)
+    one_halo, two_halo, shot = (scales / 0.003) ** -2, 0.2 * (scales / 0.01) ** -0.6, 3e-4 / scales
+    true = np.hypot(shot, 0.2 * one_halo + 0.3 * (scales / 0.01) ** 0.4 * two_halo)
+    measured = true * np.sqrt(rng.chisquare(8, len(true)) / 8)
+    assert np.std(measured / true) > 0.2
+    assert fitted_errors(measured, shot, one_halo, two_halo, scales) == pytest.approx(true, rel=0.08)
+    without_signal = fitted_errors(measured, shot, 0 * one_halo, 0 * two_halo, scales)
+    assert np.mean((measured / without_signal) ** 2) == pytest.approx(1, abs=0.1)
+
+
+def test_smooth_shot_noise_is_that_of_the_models_pairs(problem_of):
+    problem = problem_of()
+    w, model = replace(problem.data.blocks[0], values_of_errors=np.full(5, 2.0)), np.array([0.5, 1, 2, 4, 8])
+    errors, _ = smooth_errors(DataVector((w,)), problem.tracers, {w.key: Expected(model, model, model)})
+    assert errors.shot_noise**2 == pytest.approx(w.shot_noise**2 * (1 + model) / 3)
+
+
+def test_samples_of_other_redshifts_keep_their_own_size_of_error(problem_of):
+    problem = problem_of(2)
+    near, (_, name) = problem.data.blocks[0], problem.tracers
+    far = replace(near, tracers=(name,), covariance=25 * near.covariance)
+    tracers = {**problem.tracers, name: replace(problem.tracers[name], z_range=(0.7, 1.0))}
+    expected = dict.fromkeys((near.key, far.key), Expected(near.values, near.values, near.values))
+    (together, _), (apart, _) = (
+        smooth_errors(DataVector((near, far)), one, expected)[0] for one in (problem.tracers, tracers)
     )
-    assert variance_ratio(shot, variance, model) == pytest.approx((1 + model) / 3)
-    assert variance_ratio(cosmic, variance, model) == pytest.approx(model**2 / 4)
+    assert together[5:] == pytest.approx(together[:5])
+    assert apart[5:] == pytest.approx(5 * apart[:5], rel=0.35)
 
 
-def test_a_joint_fit_keeps_its_density_errors_and_ties_close_pairs_to_them(problem_of):
+def test_a_joint_fit_does_not_take_one_points_error_at_its_word(problem_of):
+    problem = problem_of(2)
+    w, *others = problem.data.blocks
+    factor, values = np.array([1, 1, 1, 0.5, 1]), w.realisations.values
+    lucky = replace(
+        w,
+        covariance=w.covariance * np.outer(factor, factor),
+        realisations=replace(w.realisations, values=values * factor),
+    )
+    before, after = (
+        make_likelihood(problem),
+        make_likelihood(replace(problem, data=DataVector((lucky, *others)))),
+    )
+    as_measured = after.core.error[3] / before.core.error[3]
+    smoothed = np.divide(*(with_errors_at_first_fit(one).core.error[3] for one in (after, before)))
+    assert as_measured < 0.7 and 1 - smoothed < (1 - as_measured) / 2
+
+
+def test_a_joint_fit_ties_close_pairs_to_the_densities_and_softens_their_logarithms(problem_of):
     likelihood = make_likelihood(problem_of(2))
     first, final = likelihood.core, with_errors_at_first_fit(likelihood).core
     densities, closest = [5, 11], [0, 6]
-    assert final.error[densities] == pytest.approx(first.error[densities])
+    assert final.error[densities] == pytest.approx(first.error[densities], rel=0.05)
     # A denser field has more close pairs, but fewer than the square of its count.
     assert np.all(final.covariance[densities, closest] < np.minimum(first.covariance[densities, closest], 0))
-    straightened = final.log_scales[:5] / first.log_scales[:5]
-    assert straightened[0] < 1.5 < 10 < straightened[-1], "log residuals remain within haloes alone"
+    softened = final.log_scales / first.log_scales
+    assert np.all(softened[densities] == 1) and np.all(np.delete(softened, densities) > 1.1)
 
 
-def test_with_no_satellites_errors_hold_at_the_model_and_follow_half_the_unseen_density(problem_of):
-    likelihood = make_likelihood(
-        problem_of(2, priors={"sigma_log_m": 0.3, "alpha": 1.0, "log_m0": 16.9, "log_m1": 17.0})
-    )
-    (w, abundance, *_), model = likelihood.problem.data.blocks, first_fit(likelihood)[0][:5]
-    at_data = likelihood.core.error[:5] ** 2
-    at_model = at_data * variance_ratio(w, at_data, model)
-    assert at_model[0] != pytest.approx(at_data[0], rel=0.2), "or the stretch would go unseen"
-    gained = with_errors_at_first_fit(likelihood).core.error[:5] ** 2 - at_model
-    assert gained == pytest.approx((unseen_density(abundance) * model / 2) ** 2, rel=0.01)
+def test_the_amplitude_of_w_has_a_further_error_that_follows_the_unseen_density(problem_of, monkeypatch):
+    likelihood = make_likelihood(problem_of(2))
+    with_term = with_errors_at_first_fit(likelihood).core.covariance
+    monkeypatch.setattr("mpihod.inference.first_fit._AMPLITUDE_PER_DENSITY", 0)
+    gained = with_term - with_errors_at_first_fit(likelihood).core.covariance
+    unseen = likelihood.problem.data.blocks[1::2]
+    shape = np.outer(list(map(unseen_density, unseen)), [1] * 5 + [0]).ravel() * first_fit(likelihood)[0]
+    assert gained[0, 0] > 0
+    assert gained / gained[0, 0] == pytest.approx(np.outer(shape, shape) / shape[0] ** 2, abs=1e-9)
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["in order", "out of order"])

@@ -54,7 +54,7 @@ def test_a_shrunk_covariance_gives_honest_errors_with_more_data_than_samples():
     for _ in range(25):
         sample = np.cov(root @ rng.normal(size=(50, 32)))
         target = best_target(sample, correlation, np.array([0.3, 0.3]))
-        precision = np.linalg.inv(shrink(sample, target, 32))
+        precision = np.linalg.inv(shrink(sample, target, 32)[0])
         weights = precision @ template
         chi2.append(np.trace(precision @ truth) / 50)
         variances.append(weights @ truth @ weights / (weights @ template))  # true over stated
