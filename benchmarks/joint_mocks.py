@@ -2,10 +2,14 @@
 
 Run as `python benchmarks/joint_mocks.py`, with or without mpiexec. Each mock is a square degree at
 1 < z < 1.25 with VIDEO's five thresholds, so that its 55 data stand on 32 patches. Its parameters are drawn
-evenly from the ranges below. `--hod` is leauthaud11 or zheng07.
+evenly from the ranges below. `--hod` is leauthaud11 or zheng07. `--without` leaves out a term of the
+likelihood. With `--drift 1`, zheng07's true shape changes from threshold to threshold.
+
+Chains stop at `--max-steps`, which is enough for the 16th, 50th and 84th percentiles but not for the tails.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from mock_field import SAMPLER, Z_BIN, options, over_mocks, print_fits, video_recipe
@@ -36,34 +40,41 @@ def leauthaud11_truth(recipe: MockRecipe, rng: np.random.Generator) -> Truths:
     }
 
 
-def zheng07_truth(recipe: MockRecipe, rng: np.random.Generator) -> Truths:
-    """One shape at rising masses, which keeps the thresholds in order."""
+def zheng07_truth(recipe: MockRecipe, rng: np.random.Generator, drift: float = 0.0) -> Truths:
+    """One shape at rising masses. `drift` scales a steady change in it, per dex of M_min."""
     sigma, alpha, m0_dex, m1_dex = rng.uniform((0.1, 0.8, -3, 1.0), (0.5, 1.3, 0, 1.4))
     masses = rng.uniform(11.6, 11.9) + np.cumsum(rng.uniform(0.1, 0.3, len(THRESHOLDS)))
+    sigma_slope, m1_slope, alpha_slope = drift * rng.uniform((-0.15, -0.4, -0.15), (0.15, 0.4, 0.15))
+    middle = masses.mean()
     return {
         name: {
             "log_m_min": m,
-            "sigma_log_m": sigma,
+            "sigma_log_m": sigma + sigma_slope * (m - middle),
             "log_m0": m + m0_dex,
-            "log_m1": m + m1_dex,
-            "alpha": alpha,
+            "log_m1": m + m1_dex + m1_slope * (m - middle),
+            "alpha": alpha + alpha_slope * (m - middle),
         }
         for name, m in zip(recipe.hods, masses, strict=True)
     }
 
 
 def main() -> None:
-    given = options(__doc__, mocks=60, hod="leauthaud11", max_steps=SAMPLER.max_steps)
+    given = options(__doc__, mocks=100, seed=2, hod="leauthaud11", max_steps=170, without="", drift=0.0)
     selections = tuple(Selection(name=f"above {one}", z=Z_BIN, log_mstar_min=one) for one in THRESHOLDS)
-    recipe = replace(video_recipe(given.seed, hod=given.hod), selections=selections)
+    recipe = video_recipe(given.seed, hod=given.hod, likelihood_without=given.without.split())
+    recipe = replace(recipe, selections=selections)
     sampler = SAMPLER.model_copy(update={"max_steps": given.max_steps})
-    truth = {"leauthaud11": leauthaud11_truth, "zheng07": zheng07_truth}[given.hod]
+    truth = {"leauthaud11": leauthaud11_truth, "zheng07": partial(zheng07_truth, drift=given.drift)}[
+        given.hod
+    ]
 
     def study(number: int) -> MockFit:
         name = f"joint {number}"
         return fit_to_mock(recipe, truth(recipe, random_stream(given.seed, name, "truth")), sampler, name)
 
-    print_fits("The middle threshold", over_mocks(study, given.mocks, given.keep), 2)
+    fits = over_mocks(study, given.mocks, given.keep)
+    for number, threshold in enumerate(THRESHOLDS):
+        print_fits(f"Above {threshold}", fits, number)
 
 
 if __name__ == "__main__":

@@ -71,6 +71,10 @@ class Leauthaud11(Hod):
         return False
 
     @property
+    def satellite_amplitude(self) -> str:
+        return "b_sat"
+
+    @property
     def is_batched(self) -> bool:
         return True
 

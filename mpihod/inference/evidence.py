@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, logsumexp, ndtr, ndtri
+from scipy.special import gammaln, logsumexp
 
-from mpihod.arrays import BoolArray, FloatArray
+from mpihod.arrays import FloatArray
 from mpihod.inference.diagnostics import effective_sample_size
 from mpihod.inference.gaussian import GaussianCore
 from mpihod.inference.likelihood import Likelihood
-from mpihod.inference.priors import Prior
+from mpihod.inference.prior_mass import gaussian_ends, share_left
 from mpihod.inference.ranks import RankGroup, distribute
 from mpihod.inference.sampler import Chain
-from mpihod.inference.satellite_prior import log_satellite_fraction
 from mpihod.inference.transport import Transport, to_parameters, to_torus
 
 _SHARE_OF_CALLS = 0.02  # of the sampler's, for the integral over the posterior and for that over the prior
@@ -92,59 +91,13 @@ def _log_jacobian(transport: Transport, positions: FloatArray) -> FloatArray:
 def _over_prior(
     likelihood: Likelihood, draws: int, ranks: RankGroup, rng: np.random.Generator
 ) -> LogIntegral | None:
-    """∫ exp(`log_density`) over the allowed region: that over the ranges, times the share in order.
-
-    Each factor f_sat counts as one more condition, which a draw obeys with that probability.
-    """
+    """∫ prior: that of each parameter's own, times the share that the factors between them leave."""
     prior, pairs = likelihood.prior, len(likelihood.nested)
-    widths, (below, above) = prior.upper - prior.lower, _gaussian_ends(prior)
+    widths, (below, above) = prior.upper - prior.lower, gaussian_ends(prior)
     widths[prior.gaussian] = np.sqrt(2 * np.pi) * prior.sigma[prior.gaussian] * (above - below)
     count = max(draws // (_REPEATS * pairs), _FEWEST_DRAWS) if pairs else _MOST_DRAWS // _REPEATS
-    shares = np.array(distribute(ranks, _share_in_order, [(count, one) for one in rng.spawn(_REPEATS)]))
+    shares = np.array(distribute(ranks, share_left, [(count, one) for one in rng.spawn(_REPEATS)]))
     if not shares.any():
         return None
     error = shares.std(ddof=1) / shares.mean() / np.sqrt(_REPEATS)
     return LogIntegral(float(np.log(widths).sum() + np.log(shares.mean())), float(error))
-
-
-def _gaussian_ends(prior: Prior) -> FloatArray:
-    """The cumulative probabilities at the bounds of each Gaussian."""
-    return ndtr(prior.pulls(np.array([prior.lower, prior.upper])))
-
-
-def _share_in_order(likelihood: Likelihood, work: tuple[int, np.random.Generator]) -> float:
-    """Of independent draws of the parameters, the share that obeys the orderings and nests the thresholds.
-
-    That may be one in a million, so the conditions are imposed one by one. After each, the survivors' values
-    replace those of the others, in the parameters that conditions have linked so far.
-    """
-    (count, rng), prior = work, likelihood.prior
-    even, (below, above) = rng.random((count, len(prior.free))), _gaussian_ends(prior)
-    free, gaussian = prior.lower + even * (prior.upper - prior.lower), prior.gaussian
-    free[:, gaussian] = prior.mean[gaussian] + prior.sigma[gaussian] * ndtri(
-        below + even[:, gaussian] * (above - below)
-    )
-    tracers, group, share = likelihood.parameters.tracers, np.arange(len(prior.free)), 1.0
-
-    def impose(obeyed: BoolArray, involved: BoolArray) -> float:
-        linked = np.isin(group, group[involved])
-        if obeyed.any() and linked.any():
-            group[linked] = group[linked][0]
-            free[np.ix_(~obeyed, linked)] = free[rng.choice(np.flatnonzero(obeyed), int(np.sum(~obeyed)))][
-                :, linked
-            ]
-        return float(obeyed.mean())
-
-    for number, involved in enumerate(prior.ordered):
-        share *= impose(prior.beyond_orderings(free)[:, number] < 0, involved)
-    for names in likelihood.flat_in_f_sat if share else ():
-        f_sat = np.exp(log_satellite_fraction(names, likelihood.population(free), likelihood.haloes_per_cell))
-        columns = [column for name in names for column in tracers[name].columns]
-        impose(rng.random(count) * f_sat.max() < f_sat, prior.depended_on(columns))
-        share *= float(f_sat.mean())
-    for number, pair in enumerate(likelihood.nested if share else ()):
-        excess = likelihood.evaluate(free).excess
-        assert excess is not None
-        columns = [column for name in pair for column in tracers[name].columns]
-        share *= impose(excess[:, number] <= 0, prior.depended_on(columns))
-    return share

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from mpihod.compiled import compiled
 from mpihod.inference.covariance_model import CovarianceModel, resampled_patches
 from mpihod.inference.gaussian import GaussianCore
 from mpihod.inference.massive_haloes import MassiveHaloes, log_probability_of_at_most_one
+from mpihod.inference.nesting import excess_of_higher, neighbouring_thresholds
 from mpihod.inference.parameters import Parameters, fit_parameters
 from mpihod.inference.priors import Prior
 from mpihod.inference.problem import FitProblem
@@ -28,7 +28,6 @@ from mpihod.theory.tables import Tables, density
 
 DENSITY_OF_NONE = 1e-20  # per Mpc³, far below one in the observable universe
 _IMPOSSIBLE = -1e12  # a log probability, finite so that an optimiser can step back
-_SHARE_PER_DEX_THAT_MATTERS = 0.01
 
 
 class Evaluation(NamedTuple):
@@ -98,7 +97,7 @@ class Likelihood:
         for name, galaxies in in_field.items():
             _rule_out_empty(log_probability, *galaxies.moments[:2], self.haloes_per_cell[name])
         excess = [
-            _excess(population[lower], population[higher], self.haloes_per_cell[higher])
+            excess_of_higher(population[lower], population[higher], self.haloes_per_cell[higher])
             for lower, higher in self.nested
         ]
         if len(self._fitted_points) < model.shape[1]:
@@ -122,7 +121,7 @@ class Likelihood:
         else:
             found = np.full(len(free), -np.inf)
             found[allowed] = self._chi2_and_log_likelihood(free[allowed])[1] if count else 0
-        return found + self.prior.log_density(free) if self.prior.gaussian.size else found
+        return found + self.prior.log_density(free) if self.prior.pull_count else found
 
     @cached_property
     def _fitted_points(self) -> IntArray:
@@ -145,17 +144,6 @@ def _rule_out_empty(
     for row, n_g in enumerate(density(centrals, satellites, haloes)):
         if not n_g > DENSITY_OF_NONE:
             log_probability[row] = _IMPOSSIBLE
-
-
-def _excess(lower: Galaxies, higher: Galaxies, haloes_per_cell: FloatArray) -> FloatArray:
-    """The higher threshold's largest excess of galaxies, as a fraction, in the haloes that matter to it."""
-    few, many = (
-        (one.moments.centrals + one.moments.satellites)[:, : len(haloes_per_cell)] for one in (higher, lower)
-    )
-    galaxies = few * haloes_per_cell
-    least = _SHARE_PER_DEX_THAT_MATTERS * (lower.log_mass[1] - lower.log_mass[0]) * galaxies.sum(axis=1)
-    matters = galaxies > least[:, np.newaxis]
-    return np.max((few - many) / np.maximum(few + many, 1e-300), axis=1, where=matters, initial=-1.0)
 
 
 def make_likelihood(problem: FitProblem) -> Likelihood:
@@ -224,10 +212,8 @@ def _of_points(tables: Tables, problem: FitProblem, key: BlockKey) -> Tables:
 
 def _nested_pairs(parameters: Parameters, tracers: Mapping[str, Tracer]) -> tuple[tuple[str, str], ...]:
     """Neighbouring thresholds that have HODs of their own."""
-    rising = sorted(tracers.values(), key=lambda one: (one.series, one.limited_by, one.rank))
     return tuple(
         (lower.name, higher.name)
-        for lower, higher in pairwise(rising)
-        if lower.is_nested_with(higher)
-        and not any({lower.name, higher.name} <= set(group) for group in parameters.sharing)
+        for lower, higher in neighbouring_thresholds(tracers.values())
+        if not any({lower.name, higher.name} <= set(group) for group in parameters.sharing)
     )

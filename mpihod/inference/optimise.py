@@ -37,7 +37,7 @@ def residual_function(likelihood: Likelihood, *, softened: bool = False) -> Resi
         beyond = beyond if excess is None else np.hstack([beyond, excess])
         walls = np.maximum(beyond + _WALL_MARGIN, 0) * (30 if softened else _WALL_STEEPNESS)
         return np.column_stack(
-            [whitened, prior.pulls(free), np.sqrt(np.clip(-2 * log_probability, 0, 1e4)), walls]
+            [whitened, prior.all_pulls(free), np.sqrt(np.clip(-2 * log_probability, 0, 1e4)), walls]
         )
 
     return residuals
@@ -92,7 +92,7 @@ def starting_cloud(
     """Plausible points near the best fit, spread as its curvature suggests."""
     likelihood, prior, data_points = likelihood.for_best_fit(), likelihood.prior, len(likelihood.core.data)
     exact = residual_function(likelihood)
-    slopes = jacobian(exact, best, prior)[: data_points + len(prior.gaussian)]
+    slopes = jacobian(exact, best, prior)[: data_points + prior.pull_count]
     precision = slopes.T @ slopes + np.diag((10 / (prior.upper - prior.lower)) ** 2)
     root = np.linalg.cholesky(np.linalg.inv(precision))
     model, log_probability, *_ = likelihood.evaluate(best[np.newaxis])

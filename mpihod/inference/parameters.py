@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from mpihod.hod.settings import PriorSetting
 from mpihod.inference.priors import Prior, make_prior, renamed, resolve_settings
 from mpihod.inference.problem import FitSetup
 from mpihod.inference.settings import SIGMA8
+from mpihod.inference.threshold_links import Link, threshold_links
 from mpihod.statistics.data_vector import BlockKey
 from mpihod.statistics.registry import STATISTICS
 from mpihod.survey.tracer import Tracer
@@ -35,6 +36,7 @@ class TracerParameters:
 class Parameters:
     prior: Prior
     tracers: Mapping[str, TracerParameters]
+    links: tuple[Link, ...] = ()  # those of the prior
 
     def population(self, values: FloatArray, log_mass: FloatArray) -> dict[str, Galaxies]:
         """Each tracer's galaxies, for `values` of all parameters."""
@@ -116,7 +118,21 @@ def fit_parameters(
         found[name] = TracerParameters(
             hod, names_in_fit[name], np.array([columns.pop(key) for key in hod.names]), columns
         )
-    return Parameters(prior, found)
+    links = tuple(threshold_links(setup, tracers, hods))
+    prior = replace(prior, links=_link_matrix(links, prior.names, names_in_fit))
+    return Parameters(prior, found, links)
+
+
+def _link_matrix(
+    links: Sequence[Link], names: Sequence[str], names_in_fit: Mapping[str, Mapping[str, str]]
+) -> FloatArray:
+    matrix = np.zeros((len(names), len(links)))
+    for number, (lower, higher, shape, sigma) in enumerate(links):
+        for tracer, sign in ((lower, -1), (higher, 1)):
+            matrix[names.index(names_in_fit[tracer][shape.parameter]), number] += sign / sigma
+            if shape.reference:
+                matrix[names.index(names_in_fit[tracer][shape.reference]), number] -= sign / sigma
+    return matrix
 
 
 def _hod_identity(setup: FitSetup, tracer: Tracer, hod: Hod) -> Hashable:

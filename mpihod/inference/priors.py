@@ -40,6 +40,7 @@ class Prior:
     face_names: tuple[str, ...]
     formulas: Mapping[int, Formula]  # by column, in the order of their evaluation
     formula_orderings: tuple[tuple[int, int], ...]  # the columns of the smaller and the larger
+    links: FloatArray  # (all, link): `expand(free) @ links` has a unit Gaussian prior
 
     def expand(self, free: FloatArray) -> FloatArray:
         values = free @ self.selection + self.fixed
@@ -59,7 +60,18 @@ class Prior:
 
     def log_density(self, free: FloatArray) -> FloatArray | float:
         """Within the allowed region, and up to a constant."""
-        return -0.5 * np.sum(self.pulls(free) ** 2, axis=-1) if self.gaussian.size else 0.0
+        return -0.5 * np.sum(self.all_pulls(free) ** 2, axis=-1) if self.pull_count else 0.0
+
+    @property
+    def pull_count(self) -> int:
+        return len(self.gaussian) + self.links.shape[1]
+
+    def all_pulls(self, free: FloatArray) -> FloatArray:
+        return np.concatenate([self.pulls(free), self.link_pulls(free)], axis=-1)
+
+    def link_pulls(self, free: FloatArray) -> FloatArray:
+        # Unlike a matrix product, this rounds a row alike in any batch.
+        return np.vecdot(self.expand(free)[..., np.newaxis, :], np.ascontiguousarray(self.links.T))
 
     def pulls(self, free: FloatArray) -> FloatArray:
         """How many σ each parameter that has a Gaussian prior lies from its mean."""
@@ -100,6 +112,7 @@ class Prior:
             face_names=tuple(compress(self.face_names, own)),
             formulas={column: one for column, one in self.formulas.items() if is_known[column]},
             formula_orderings=tuple(pair for pair in self.formula_orderings if is_known[list(pair)].all()),
+            links=self.links[:, ~self.links[~is_known].any(axis=0)],
         )
 
     def draw(self, count: int, rng: np.random.Generator) -> FloatArray:
@@ -263,6 +276,7 @@ def make_prior(
         face_names=tuple(face_names),
         formulas=formulas,
         formula_orderings=tuple(formula_orderings),
+        links=np.zeros((len(names), 0)),
     )
     prior._start()
     return prior

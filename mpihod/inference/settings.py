@@ -30,6 +30,7 @@ class ModelSettings(TheorySettings, FittedScales):
     fit: tuple[Literal["hod", "power_law", "linear_bias"], ...] = ("hod",)
     joint: bool = False
     flat_f_sat: bool = True
+    smooth_thresholds: bool = True
     likelihood: LikelihoodForm | None = None  # by the kind of errors
     likelihood_without: tuple[LikelihoodTerm, ...] = ()
     systematics: tuple[Literal["two_halo", "mass_function", "concentration"], ...] = ()

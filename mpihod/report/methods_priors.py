@@ -15,6 +15,7 @@ from mpihod.hod.settings import CustomHod
 from mpihod.inference.parameters import Parameters, fit_parameters
 from mpihod.inference.priors import Prior
 from mpihod.inference.satellite_prior import groups_with_factor
+from mpihod.inference.threshold_links import Shape
 from mpihod.report.methods_data import grouped
 
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)  # how tightly each binds
@@ -47,6 +48,7 @@ class HodFamily:
     shared: list[str]  # the samples that have one set of parameters with another
     is_nested: bool  # whether a joint fit keeps thresholds in order
     flat_in_f_sat: list[str]  # the samples whose prior has the factor f_sat
+    drifts: dict[str, str]  # by the symbol of each shape that links thresholds
 
     @property
     def is_from_halotools(self) -> bool:
@@ -102,7 +104,17 @@ def _family(findings: Findings, hod: str | CustomHod, in_fit: Mapping[str, Param
             for name, own in in_fit.items()
             if any(name in group for group in groups_with_factor(findings.setup, own))
         ],
+        drifts={
+            _shape_symbol(link.shape, findings.posteriors[name].labels): latex_number(link.shape.drift)
+            for name, own in in_fit.items()
+            for link in own.links
+            if link.higher == name
+        },
     )
+
+
+def _shape_symbol(shape: Shape, labels: Mapping[str, str]) -> str:
+    return " - ".join(labels[name] for name in (shape.parameter, shape.reference) if name)
 
 
 def _prior_facts(prior: Prior, name: str, symbols: Mapping[str, str]) -> PriorFacts:

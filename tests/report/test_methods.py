@@ -153,6 +153,13 @@ def test_lensing_parameters_are_given_for_the_sample_that_has_lensing(spectrosco
     assert r"\log M_\star > 10.4$) we take a flat prior over $0 < f_o < 0.5$" in text and "more2015" in text
 
 
+def test_the_links_between_thresholds_are_stated(thresholds):
+    link = r"$D = 0.3$ for $\log M_1 - \log M_\mathrm{min}$"
+    assert link in text_of(thresholds)
+    assert r"for $\alpha$" not in text_of(thresholds), "the job fixes it"
+    assert link not in written(as_if(thresholds, model={"smooth_thresholds": False}))
+
+
 def test_thresholds_in_another_column_are_listed(joint_bins):
     measurements = {
         name: replace(one, tracer=replace(one.tracer, column_range=ColumnRange("M_UV", max=limit)))
