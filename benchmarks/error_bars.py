@@ -3,7 +3,8 @@
 Run as `python benchmarks/error_bars.py`, with or without mpiexec. Each truth is a draw from the default
 priors of zheng07. Its mock is kept if it looks like the samples of Hatfield et al. (2016) at 1 < z < 1.25, in
 its number of galaxies and of close pairs. An exact posterior stays calibrated under a cut on the data, but
-not under one on the truth. `--errors galaxy_bootstrap` fits with the papers' diagonal errors instead.
+not under one on the truth. `--errors galaxy_bootstrap` fits with the papers' diagonal errors instead,
+and `--least-alpha 1.5` draws steep satellite slopes alone.
 """
 
 from collections.abc import Iterator
@@ -11,12 +12,12 @@ from dataclasses import replace
 from itertools import count
 
 import numpy as np
-from mock_field import SAMPLE, SAMPLER, Z_BIN, options, over_mocks, print_fits, video_recipe
+from mock_field import SAMPLE, Z_BIN, fit_with, kept, options, over_mocks, print_fits, video_recipe
 
 from mpihod.arrays import random_stream
 from mpihod.inference.coverage import MockFit
 from mpihod.inference.parameters import fit_parameters
-from mpihod.mocks.calibration import fit_to_mock
+from mpihod.inference.problem import FitProblem
 from mpihod.mocks.recipe import MockRecipe, Truths
 from mpihod.sphere import chord, unit_vectors
 from mpihod.statistics.pairs import angular_pair_counts
@@ -53,17 +54,23 @@ def looks_like_video(recipe: MockRecipe, values: Truths, name: str) -> bool:
     return GALAXIES[0] < len(catalogue) < GALAXIES[1] and CLOSE_W[0] < w < CLOSE_W[1]
 
 
-def study(recipe: MockRecipe, number: int) -> MockFit:
+def measured_mock(recipe: MockRecipe, number: int, least_alpha: float = 0.0) -> tuple[FitProblem, Truths]:
     names = (f"coverage {number}, attempt {attempt}" for attempt in count())
-    attempts = zip(candidates(recipe, random_stream(recipe.seed, "truths", number)), names, strict=False)
+    drawn = candidates(recipe, random_stream(recipe.seed, "truths", number))
+    attempts = zip((one for one in drawn if one[SAMPLE]["alpha"] >= least_alpha), names, strict=False)
     values, name = next(attempt for attempt in attempts if looks_like_video(recipe, *attempt))
-    return fit_to_mock(recipe, values, SAMPLER, name)
+    return recipe.measure(values, name), recipe.truths(values)
 
 
 def main() -> None:
-    given = options(__doc__, mocks=420, errors="jackknife")
+    given = options(__doc__, mocks=420, errors="jackknife", least_alpha=0.0)
     recipe = replace(video_recipe(given.seed), clustering=ClusteringSettings(errors=given.errors))
-    fits = over_mocks(lambda number: study(recipe, number), given.mocks, given.keep)
+
+    def study(number: int) -> MockFit:
+        mock = kept(given.keep, f"mock {number}", lambda: measured_mock(recipe, number, given.least_alpha))
+        return fit_with(*mock, given.seed, f"mock {number}")
+
+    fits = over_mocks(study, given.mocks, given.keep)
     print_fits("All", fits)
     for title, is_chosen in {
         f"True α below {STEEPEST_IN_PAPER}": lambda found: found["alpha"].truth < STEEPEST_IN_PAPER,

@@ -1,6 +1,6 @@
-"""How well jobs/hizels-reproduction.toml recovers the truth, with the default projection and likelihood.
+"""How well jobs/hizels-reproduction.toml recovers the truth, with the default methods and priors.
 
-Run as `python benchmarks/hizels_mocks.py [--mocks 50]`. It exits with 1 unless the mean of the HOD's bias is
+Run as `python benchmarks/hizels_mocks.py [--mocks 100]`. It exits with 1 unless the mean of the HOD's bias is
 within 15% of the truth. Only the seed changes between mocks. To save time, the job's fields get fewer randoms
 and its sampler stops earlier, as set below. The fits see no planted group, since that is no part of the HOD.
 """
@@ -70,6 +70,7 @@ def biases(job: Job, results: Results) -> dict[str, tuple[float, ...]]:
     found: dict[str, tuple[float, ...]] = {"HOD": (median, lo, hi)}
     for name, change in {
         "linear bias": {},
+        "linear bias, without unseen_density": {"likelihood_without": ("unseen_density",)},
         "linear bias, gaussian": {"likelihood": "gaussian"},
         "linear bias, limber": {"projection": "limber"},
     }.items():
@@ -98,11 +99,18 @@ def group_is_highest(job: Job, members: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mocks", type=int, default=50)
+    parser.add_argument("--mocks", type=int, default=100)
     parser.add_argument("--likelihood", choices=("lognormal", "gaussian"), default="lognormal")
     parser.add_argument("--no-maps", action="store_true", help="leave out the planted groups")
     options, job = parser.parse_args(), read_job(JOB)
-    job = changed(job, model=changed(job.model, projection="exact", likelihood=options.likelihood))
+    model = changed(
+        job.model,
+        projection="exact",
+        integral_constraint="ratio",
+        flat_f_sat=True,
+        likelihood=options.likelihood,
+    )
+    job = changed(job, model=model, clustering=changed(job.clustering, errors="jackknife"))
     found, highest, counts, converged = defaultdict(list), defaultdict(list), [], 0
     for seed in range(1, options.mocks + 1):
         results = run(seeded := changed(job, seed=seed))
@@ -117,12 +125,19 @@ def main() -> int:
     truth = results.truths[results.samples[0]]["bias"]
     print(f"{options.mocks} mocks of {np.mean(counts, axis=0).round()} emitters, with a bias of {truth:.3f}.")
     print(f"{converged} chains reached ESS {MIN_ESS} and R-hat {MAX_R_HAT}.\n")
-    print("| Fit | Mean bias | Offset | Scatter | Mean error | Truth in 68% interval |\n" + "|---" * 6 + "|")
+    print(
+        "| Fit | Mean bias | Offset | In σ | Scatter | Mean error | Truth in 68% interval |\n"
+        + "|---" * 7
+        + "|"
+    )
     for name, intervals in found.items():
         bias, lo, hi = np.transpose(intervals)
+        offsets = (bias - truth) / ((hi - lo) / 2)
         print(
             f"| {name} | {bias.mean():.2f} ± {bias.std() / np.sqrt(len(bias)):.2f} "
-            f"| {bias.mean() / truth - 1:+.1%} | {bias.std():.2f} | {np.mean(hi - lo) / 2:.2f} "
+            f"| {bias.mean() / truth - 1:+.1%} "
+            f"| {offsets.mean():+.2f} ± {offsets.std() / len(bias) ** 0.5:.2f} "
+            f"| {bias.std():.2f} | {np.mean(hi - lo) / 2:.2f} "
             f"| {np.mean((lo < truth) & (truth < hi)):.0%} |"
         )
     for members, outcomes in highest.items():

@@ -3,6 +3,7 @@
 import argparse
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,12 +11,14 @@ import numpy as np
 
 from mpihod.arrays import FloatArray
 from mpihod.cosmology import Cosmology
-from mpihod.inference.coverage import Coverage, MockFit, coverages
+from mpihod.errors import InputError
+from mpihod.inference.coverage import Coverage, MockFit, coverages, fit_mock
+from mpihod.inference.final_errors import with_final_errors
 from mpihod.inference.likelihood import make_likelihood
 from mpihod.inference.problem import FitProblem, FitSetup
 from mpihod.inference.settings import ModelSettings, SamplerSettings
 from mpihod.io.files import write_whole
-from mpihod.mocks.recipe import MockField, MockRecipe, as_mocks_realise
+from mpihod.mocks.recipe import MockField, MockRecipe, Truths, as_mocks_realise
 from mpihod.parallel.launch import join_world, limit_threads
 from mpihod.statistics.settings import ClusteringSettings
 from mpihod.survey.settings import Box, FieldSettings
@@ -67,15 +70,29 @@ def mean_w(problem: FitProblem, values: Mapping[str, float]) -> FloatArray:
     return likelihood.predict_block(("wtheta", SAMPLE), population)[0]
 
 
+def kept(keep: Path | None, name: str, work: Callable[[], Result]) -> Result:
+    if keep is None:
+        return work()
+    if not (path := keep / f"{name}.pickle").exists():
+        write_whole(path, pickle.dumps(work()))
+    return pickle.loads(path.read_bytes())
+
+
+def fit_with(problem: FitProblem, truths: Truths, seed: int, name: str, **model: Any) -> MockFit:
+    """With these keys of `[model]` changed."""
+    setup = replace(problem.setup, model=problem.setup.model.model_copy(update=model))
+    try:
+        likelihood = with_final_errors(make_likelihood(replace(problem, setup=setup)))
+        return fit_mock(likelihood, truths, SAMPLER, seed, name)
+    except InputError as error:
+        return MockFit(failure=str(error))
+
+
 def over_mocks(study: Callable[[int], Result], mocks: int, keep: Path | None) -> list[Result]:
     """Across the ranks, if started with mpiexec. Only the first of them returns."""
 
     def stored(number: int) -> Result:
-        if keep is None:
-            return study(number)
-        if not (path := keep / f"{number}.pickle").exists():
-            write_whole(path, pickle.dumps(study(number)))
-        return pickle.loads(path.read_bytes())
+        return kept(keep, str(number), lambda: study(number))
 
     world = join_world()
     limit_threads(world)

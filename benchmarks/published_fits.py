@@ -14,7 +14,7 @@ from timing import run_command
 import mpihod
 from mpihod.config.reading import read_job
 from mpihod.config.schema import Job
-from mpihod.inference.first_fit import with_errors_at_first_fit
+from mpihod.inference.final_errors import with_final_errors
 from mpihod.inference.likelihood import make_likelihood
 from mpihod.inference.optimise import optimise, polish
 from mpihod.inference.problem import FitProblem
@@ -94,7 +94,7 @@ def best_fits(
     for group in job.fit_groups():
         problem = FitProblem.of(setup_of(job, group), [results.measurements[one.name] for one in group])
         problem = replace(problem, data=with_added_error(problem.data, changes.get("relative_error", 0)))
-        likelihood = with_errors_at_first_fit(make_likelihood(problem))
+        likelihood = with_final_errors(make_likelihood(problem))
         start = optimise(likelihood, SingleRank(likelihood), np.random.default_rng(0))
         best = polish(likelihood, start[np.newaxis])
         values = dict(zip(likelihood.prior.free, best.tolist(), strict=True))

@@ -10,7 +10,7 @@ from mpihod.config.model import PriorSettings
 from mpihod.config.reading import validated
 from mpihod.cosmology import Cosmology, CosmologyLike
 from mpihod.errors import InputError, nearest_name
-from mpihod.inference.first_fit import with_errors_at_first_fit
+from mpihod.inference.final_errors import with_final_errors
 from mpihod.inference.fit import HodFit
 from mpihod.inference.likelihood import make_likelihood
 from mpihod.inference.posterior import summarise
@@ -93,7 +93,7 @@ def fit_hod(
             raise InputError("fit_hod: fit_n_g needs z_range, or n_g and n_g_err.")
         refuse_unreliable_density(one.name, one.flags)
     between = DataVector(tuple(block for block in crosses if set(block.tracers) <= set(names)))
-    likelihood = with_errors_at_first_fit(make_likelihood(FitProblem.of(setup, listed, [between])))
+    likelihood = with_final_errors(make_likelihood(FitProblem.of(setup, listed, [between])))
     return summarise(
         likelihood,
         sample_to_the_end(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from mpihod.arrays import FloatArray, random_stream
 from mpihod.errors import InputError, nearest_name
-from mpihod.inference.first_fit import with_errors_at_first_fit
+from mpihod.inference.final_errors import with_final_errors
 from mpihod.inference.likelihood import Likelihood, make_likelihood
 from mpihod.inference.optimise import optimise, starting_cloud
 from mpihod.inference.ranks import SingleRank
@@ -62,7 +62,7 @@ def log_posterior(
     with ExitStack() as locks:
         fit = _fit_of(plan := measure(plan, store, world, locks), sample)
         problem = stored_problem(plan, store, fit.samples, fit.correlations, fit.model)
-    return LogPosterior(with_errors_at_first_fit(make_likelihood(problem)))
+    return LogPosterior(with_final_errors(make_likelihood(problem)))
 
 
 def _fit_of(plan: Plan, sample: str | None) -> FitTask:

@@ -147,7 +147,7 @@ def _rule_out_empty(
 
 
 def make_likelihood(problem: FitProblem) -> Likelihood:
-    """With the errors as measured. `with_errors_at_first_fit` finishes those of a joint fit."""
+    """With the errors as measured. `with_final_errors` finishes them."""
     tracers, data = problem.tracers, problem.fitted_data
     parameters = fit_parameters(problem.setup, list(tracers.values()), data.spans)
     grid = TheoryGrid.across(problem.setup.theory, parameters.prior)

@@ -10,10 +10,11 @@ from scipy.special import ndtr, ndtri
 
 from mpihod.arrays import FloatArray
 from mpihod.inference.covariance import percival_covariance, whitening
+from mpihod.inference.covariance_model import CovarianceModel
 from mpihod.inference.problem import FitProblem
 from mpihod.inference.residuals import GAUSSIAN_SCALE, log_scales, residuals_of
 from mpihod.inference.simple_models import Template
-from mpihod.statistics.data_vector import Block
+from mpihod.statistics.data_vector import Block, DataVector
 from mpihod.statistics.window import Window
 from mpihod.theory.settings import IntegralConstraint
 
@@ -44,6 +45,7 @@ class Profile:
 
     x: FloatArray
     chi2: FloatArray
+    log_error: float = 0.0  # of a lognormal factor, of mean 1, between the true x and the field's
 
     @classmethod
     def scan(cls, chi2_at: Callable[[FloatArray], FloatArray], lo: float, hi: float, points: int) -> Self:
@@ -76,10 +78,15 @@ class Profile:
         best, sigmas = int(np.argmin(self.chi2)), np.sqrt(self.chi2 - self.chi2.min())
         leftwards = np.minimum.accumulate(sigmas[: best + 1])[::-1]
         rightwards = np.minimum.accumulate(sigmas[best:][::-1])[::-1]
-        return (
-            np.interp(np.sqrt(delta_chi2), leftwards, self.x[best::-1]),
-            np.interp(np.sqrt(delta_chi2), rightwards, self.x[best:], right=beyond),
-        )
+        lo = np.interp(np.sqrt(delta_chi2), leftwards, self.x[best::-1])
+        hi = np.interp(np.sqrt(delta_chi2), rightwards, self.x[best:], right=beyond)
+        if not (self.log_error and self.best):
+            return lo, hi
+        # The factor's error adds in quadrature, in the logarithm, and its median lies below its mean.
+        with np.errstate(divide="ignore"):
+            down, up = np.hypot(np.log(np.array([lo, hi]) / self.best), self.log_error * np.sqrt(delta_chi2))
+        centre = self.best * np.exp(self.log_error**2 / 2)
+        return centre * np.exp(-down), centre * np.exp(up)
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,14 @@ class AmplitudeFit:
             log_scales(block) if "log_residuals" in problem.terms else np.full(len(matrix), GAUSSIAN_SCALE)
         )
         return cls(block.window, problem.setup.model.integral_constraint, block.values, scales, matrix)
+
+    @classmethod
+    def with_all_terms(cls, block: Block, problem: FitProblem) -> Self:
+        """With the covariance that an HOD fit begins with: shrunk, and with the long waves."""
+        assert block.window
+        core = CovarianceModel(problem.terms).core(DataVector((block,)), problem.tracers, 1)
+        convention = problem.setup.model.integral_constraint
+        return cls(block.window, convention, block.values, core.log_scales, core.whitening)
 
     def chi2(self, model: FloatArray) -> FloatArray:
         return np.sum((residuals_of(model, self.values, self.scales) @ self.whitening) ** 2, axis=-1)

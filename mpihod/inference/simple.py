@@ -14,6 +14,7 @@ from mpihod.inference.problem import FitProblem
 from mpihod.inference.profile import LIMIT_SIGMAS, AmplitudeFit, Estimate, Profile, estimate, purities
 from mpihod.inference.settings import PowerLawSettings
 from mpihod.inference.simple_models import PowerLaw, Template, biased_matter
+from mpihod.inference.unseen_density import log_error_of_two_halo
 from mpihod.statistics.data_vector import Block
 from mpihod.statistics.registry import statistic_named
 from mpihod.survey.tracer import Tracer
@@ -152,10 +153,12 @@ def fit_linear_bias(problem: FitProblem, block: Block) -> SimpleFit:
     tracer, kept = problem.tracers[block.tracers[0]], _within(problem, block)
     template = biased_matter(block, [tracer], problem.setup.theory)
     fit, (every_purity, purity) = (
-        AmplitudeFit.of(block.of_points(kept), problem, 1),
+        AmplitudeFit.with_all_terms(block.of_points(kept), problem),
         _purities(problem, tracer.name),
     )
-    bias = estimate([[fit.profile(template, one)] for one in every_purity], [np.sqrt])
+    log_error = log_error_of_two_halo(block, problem)
+    profiles = [[replace(fit.profile(template, one), log_error=log_error)] for one in every_purity]
+    bias = estimate(profiles, [np.sqrt])
     best = _best_amplitude(fit, template, purity, 1)
     return _summarise(problem, block, kept, best, *_with_halo_masses(problem, tracer, bias))
 

@@ -7,7 +7,7 @@ import numpy as np
 from mpihod.arrays import random_stream
 from mpihod.errors import InputError
 from mpihod.inference.coverage import MockFit, fit_mock
-from mpihod.inference.first_fit import with_errors_at_first_fit
+from mpihod.inference.final_errors import with_final_errors
 from mpihod.inference.likelihood import Likelihood, make_likelihood
 from mpihod.inference.settings import SamplerSettings
 from mpihod.mocks.errors import with_errors_of
@@ -40,7 +40,7 @@ def fit_to_mock(
         likelihood = _with_given_data_drawn(
             likelihood, truths, random_stream(recipe.seed, name, "given data")
         )
-        return fit_mock(with_errors_at_first_fit(likelihood), truths, sampler, recipe.seed, name)
+        return fit_mock(with_final_errors(likelihood), truths, sampler, recipe.seed, name)
     except InputError as error:
         return MockFit(failure=str(error))
 

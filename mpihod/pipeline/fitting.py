@@ -13,7 +13,7 @@ from mpihod.arrays import FloatArray, random_stream
 from mpihod.config.samples import Sample
 from mpihod.config.schema import Job
 from mpihod.errors import InputError
-from mpihod.inference.first_fit import with_errors_at_first_fit
+from mpihod.inference.final_errors import with_final_errors
 from mpihod.inference.fit import HodFit, SamplePosterior
 from mpihod.inference.likelihood import Likelihood, make_likelihood
 from mpihod.inference.posterior import summarise
@@ -104,7 +104,7 @@ def _attempt(store: Store, task: Task, work: Callable[[], Any]) -> int:
 
 def _fit_hod(job: Job, store: Store, fit: FitTask, likelihood: Likelihood, ranks: Any) -> FitOutcome:
     task, as_measured = fit.task, likelihood
-    likelihood = with_errors_at_first_fit(as_measured)
+    likelihood = with_final_errors(as_measured)
     if ranks and likelihood is not as_measured:  # the leader alone makes the first fit
         ranks.amend(partial(replace, core=likelihood.core))
     resume = store.load(task, Chain, CHECKPOINT) if store.has(task, CHECKPOINT) else None

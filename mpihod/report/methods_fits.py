@@ -11,6 +11,7 @@ from mpihod.inference.fit import HodFit
 from mpihod.inference.problem import FitProblem
 from mpihod.inference.residuals import GAUSSIAN_SCALE
 from mpihod.inference.simple import SimpleFit
+from mpihod.inference.unseen_density import block_with_unseen_density
 from mpihod.report.methods_data import grouped
 from mpihod.statistics.abundance import ABUNDANCE
 from mpihod.statistics.data_vector import Block, DataVector
@@ -36,6 +37,7 @@ class Terms(NamedTuple):
     long_waves: bool = False
     student_nu: float = 0.0
     massive_haloes: bool = False
+    unseen_density: bool = False
     first_fit: bool = False
 
 
@@ -131,6 +133,7 @@ def terms_of(fit: HodFit, problem: FitProblem) -> Terms:
         long_waves="long_waves" in switched_on and bool(from_patches),
         student_nu=stored.student_nu,
         massive_haloes="massive_haloes" in switched_on and any(len(one.tracers) == 1 for one in from_patches),
+        unseen_density=block_with_unseen_density(problem) is not None,
         first_fit="first_fit" in switched_on and len(from_patches) > 1,
     )
 
@@ -164,11 +167,15 @@ def _simple_facts(findings: Findings, kind: str) -> SimpleFacts | None:
 
     def terms(name: str) -> Terms:
         block, is_joint = blocks[name], bool(fits[name].crossed_with)
-        has_logarithm = "log_residuals" in problem_of(findings, [name]).terms
+        switched_on, is_noisy = problem_of(findings, [name]).terms, bool(block.independent_samples)
+        has_all_terms = kind == "linear_bias" and not is_joint and bool(resampled_patches(block))
+        shrinkage = is_joint or (has_all_terms and is_noisy and "shrinkage" in switched_on)
         return Terms(
-            percival=bool(block.independent_samples) and not is_joint,
-            shrinkage=is_joint,
-            log_pairs=has_logarithm and block.values_of_errors is not None,
+            percival=is_noisy and not shrinkage,
+            shrinkage=shrinkage,
+            log_pairs="log_residuals" in switched_on and block.values_of_errors is not None,
+            long_waves=has_all_terms and "long_waves" in switched_on,
+            unseen_density=has_all_terms and "unseen_density" in switched_on,
         )
 
     return SimpleFacts(

@@ -33,6 +33,20 @@ def count_variances(amplitude: float, window: Window) -> FloatArray:
     return window.depth_share * window.constraint @ (amplitude * pilot_shape(window.nodes, window))
 
 
+def field_density_error(block: Block) -> float:
+    """The fractional cosmic error of the density of the block's galaxies, in all its fields together."""
+    assert block.window
+    galaxies = np.array([part.n_galaxies for part in block.fields])
+    variance = (galaxies / galaxies.sum()) ** 2 @ count_variances(_amplitude_of(block), block.window)
+    return float(np.sqrt(max(variance, 0)))
+
+
+def _amplitude_of(block: Block) -> float:
+    assert block.window and block.shot_noise is not None
+    correlation, shot_noise = np.array([block.values, block.shot_noise]) / block.window.baseline
+    return pilot_amplitude(correlation, np.maximum(1 + correlation, 0.1) / shot_noise**2, block.window)
+
+
 def long_wave_modes(block: Block) -> FloatArray:
     """M, of shape (point, mode), for which M Mᵀ is the covariance that arises between patches.
 
@@ -40,11 +54,8 @@ def long_wave_modes(block: Block) -> FloatArray:
     covary as 2 (w(s) − C)². That is averaged over the places in different patches, with the pilot's w.
     """
     window = block.window
-    assert window and block.shot_noise is not None
-    correlation, shot_noise = block.values / window.baseline, block.shot_noise / window.baseline
-    amplitude = window.baseline * pilot_amplitude(
-        correlation, np.maximum(1 + correlation, 0.1) / shot_noise**2, window
-    )
+    assert window
+    amplitude = window.baseline * _amplitude_of(block)
     scale, s = block.scales[:, None, None], window.nodes[:, None]
     on_ring = np.mean(
         pilot_shape(np.sqrt(s**2 + scale**2 - 2 * s * scale * np.cos(_AZIMUTHS)), window), axis=2

@@ -22,6 +22,7 @@ from mpihod.theory.power_law import LimberInversion, PowerLawBias, ProjectedPowe
 from mpihod.theory.projection import angular_operator
 
 BOTH = {"fit": ("power_law", "linear_bias")}
+OF_FIELD = {"likelihood_without": ("unseen_density",)}  # so that the bias is that of the curve itself
 LINEAR = {"projection": "limber", "integral_constraint": "subtract", "likelihood": "gaussian"}
 
 
@@ -35,7 +36,7 @@ def fits(two_fields, cosmology):
     """The simple fits to a block, in real space unless the keywords, those of [model], say otherwise."""
 
     def fit(block, law=None, contamination=0.0, **model):
-        model = ModelSettings(**{"two_halo": "linear", "redshift_space": False} | BOTH | model)
+        model = ModelSettings(**{"two_halo": "linear", "redshift_space": False} | OF_FIELD | BOTH | model)
         setup = FitSetup(cosmology, model, options={"s": SampleFitSettings(contamination=contamination)})
         problem = FitProblem(setup, {"s": replace(two_fields.tracer, z=2.23)}, DataVector((block,)))
         return fit_simple(problem, PowerLawSettings(**law or {}))
@@ -82,7 +83,8 @@ def test_noise_free_bias_is_recovered_at_any_precision(
 ):
     data = observed(block, bias**2 * matter_w, convention)
     data = replace(data, covariance=variance * data.covariance)
-    found = fits(data, fit=["linear_bias"], integral_constraint=convention).linear_bias.estimates
+    as_given = {"likelihood_without": ("shrinkage", "long_waves", "unseen_density")}
+    found = fits(data, fit=["linear_bias"], integral_constraint=convention, **as_given).linear_bias.estimates
     assert found["bias"].value == approx(bias, rel=1e-4)
     assert found["bias"].lo < bias < found["bias"].hi < found["bias"].limit
     assert haloes.bias(found["log_m"].value) == approx(bias, rel=1e-3)

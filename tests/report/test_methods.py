@@ -16,6 +16,7 @@ from mpihod.formulas import parse_formula
 from mpihod.inference.covariance import percival_factor
 from mpihod.inference.covariance_model import CovarianceModel
 from mpihod.inference.likelihood import make_likelihood
+from mpihod.inference.unseen_density import with_unseen_density
 from mpihod.parallel.store import Store
 from mpihod.pipeline.analysing import findings_of
 from mpihod.pipeline.outputs import Outputs
@@ -208,6 +209,7 @@ def test_the_terms_that_are_described_are_those_of_the_likelihood(
     assert terms.shrinkage == (np.ptp(ratio) > 1e-6)
     assert terms.long_waves == (not np.array_equal(within.covariance, likelihood.core.covariance))
     assert terms.massive_haloes == bool(likelihood.massive.blocks)
+    assert terms.unseen_density == (with_unseen_density(likelihood) is not likelihood)
 
 
 def test_corrfunc_is_cited_for_the_bins_that_it_counts():

@@ -1,0 +1,62 @@
+"""The errors that a field's own density adds to one sample's fit."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from mpihod.inference.final_errors import with_final_errors
+from mpihod.inference.first_fit import first_fit
+from mpihod.inference.likelihood import make_likelihood
+from mpihod.inference.profile import Profile
+from mpihod.inference.simple import fit_linear_bias
+from mpihod.statistics.data_vector import DataVector
+from mpihod.statistics.pilot import field_density_error, pilot_shape
+
+
+def test_the_density_error_is_the_root_of_the_mean_w_of_the_field(problem_of):
+    block = problem_of().data.blocks[0]
+    w = block.window.observe(block.window.weights @ pilot_shape(block.window.nodes, block.window), "subtract")
+    first, second = np.random.default_rng(0).random((2, 400_000, 2))
+    mean_w = 0.01 * pilot_shape(np.linalg.norm(first - second, axis=1), block.window).mean()
+    assert field_density_error(replace(block, values=0.01 * w)) == pytest.approx(np.sqrt(mean_w), rel=0.05)
+
+
+def test_a_denser_field_is_expected_to_have_a_lower_w_within_light_haloes(problem_of):
+    """If the pairs' hosts are biased like the galaxies, w falls as 1 / count. The term adds half of w."""
+    priors = {"log_m_min": (11.9, 12.1), "sigma_log_m": 0.3, "log_m0": 11.0, "log_m1": 12.3, "alpha": 0.0}
+    likelihood = make_likelihood(problem_of(priors=priors))
+    (w, *_, n_g), covariance = first_fit(likelihood)[0], with_final_errors(likelihood).core.covariance
+    assert likelihood.core.covariance[0, -1] == 0
+    assert -0.7 < covariance[0, -1] / covariance[-1, -1] * n_g / w < -0.1
+    assert np.linalg.eigvalsh(covariance / np.outer(*[np.sqrt(np.diag(covariance))] * 2))[0] > 0
+
+
+def test_patches_that_happen_to_agree_do_not_make_the_amplitude_certain(problem_of):
+    def amplitude_error(*without):
+        problem = problem_of(likelihood_without=("long_waves", "shrinkage", *without))
+        block, count = problem.data.blocks
+        quiet = replace(block, covariance=np.diag((1e-3 * block.values) ** 2))
+        problem = replace(problem, data=DataVector((quiet, count)))
+        covariance = with_final_errors(make_likelihood(problem)).core.covariance[:-1, :-1]
+        bias = fit_linear_bias(problem, quiet).estimates["bias"]
+        return np.array([np.sqrt(np.diag(covariance) / block.values**2).min(), np.log(bias.hi / bias.lo)])
+
+    density_error = field_density_error(problem_of().data.blocks[0])
+    assert np.all(amplitude_error() > 0.3 * density_error)
+    assert np.all(amplitude_error("unseen_density") < 0.1 * density_error)
+
+
+@pytest.mark.parametrize("changes", [{"likelihood": "gaussian"}, {"likelihood_without": ("unseen_density",)}])
+def test_the_term_can_be_left_out(problem_of, changes):
+    likelihood = make_likelihood(problem_of(**changes))
+    assert with_final_errors(likelihood) is likelihood
+
+
+def test_an_interval_with_a_lognormal_factor_of_mean_one_holds_the_truth():
+    rng, x = np.random.default_rng(0), np.geomspace(0.02, 20, 601)
+    seen = rng.lognormal(-(0.5**2) / 2, 0.5, 1500) * rng.lognormal(0, 0.2, 1500)
+    profiles = [Profile(x, (np.log(x / one) / 0.2) ** 2, log_error=0.5) for one in seen]
+    lo, hi = np.array([one.interval(np.ones(1)) for one in profiles])[..., 0].T
+    assert [np.mean(lo > 1), np.mean(hi < 1)] == pytest.approx([norm.cdf(-1)] * 2, abs=0.025)
