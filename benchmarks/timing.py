@@ -43,6 +43,7 @@ def run_command(command: str, job: Path, folder: Path, ranks: int = 1) -> Usage:
 
 def run_process(arguments: Sequence[str | Path]) -> Usage:
     one_thread, start = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}, time.monotonic()
+    one_thread.pop("PYTHONDONTWRITEBYTECODE", None)  # or a checkout is compiled at every start
     with subprocess.Popen(
         arguments, env=one_thread, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as process:

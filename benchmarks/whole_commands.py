@@ -62,8 +62,9 @@ n_randoms = 500_000
 
 
 def median_times_s(job: Path, repeats: int) -> list[float]:
-    """Of mpihod and of TreeCorr, by turns."""
+    """Of mpihod and of TreeCorr, by turns, once the first has compiled what it needs."""
     out, peer, turns = job.with_name("out"), Path(__file__).with_name("with_treecorr.py"), []
+    run_command("measure", job, out)
     for _ in range(repeats):
         shutil.rmtree(out, ignore_errors=True)
         turns.append((run_command("measure", job, out).cpu_s, run_process([sys.executable, peer, job]).cpu_s))

@@ -12,11 +12,11 @@ from mpihod.compiled import compiled
 _PAIRS_AT_ONCE = 1 << 18
 
 
-def halving_order(points: FloatArray) -> IntArray:
+def halving_order(points: FloatArray, smallest: int = 1) -> IntArray:
     """The order of 2^n points in which every half, quarter, eighth... is compact: a balanced k-d tree."""
     order = np.arange(len(points))
     axes = np.ascontiguousarray(points.T)
-    for level in range(len(points).bit_length() - 1):
+    for level in range((len(points) // smallest).bit_length() - 1):
         groups = order.reshape(1 << level, -1)
         coordinates = axes[:, groups]
         along_widest = coordinates[np.ptp(coordinates, axis=2).argmax(axis=0), np.arange(len(groups))]

@@ -14,7 +14,7 @@ _WEAKEST_W_AT_1_DEG = 0.001  # that of the deepest samples, with no cut in redsh
 _FEWEST_PATCHES, _MEAN_OVER_SQUARE = 8, 2.25  # the second is that of θ^−0.8, in a square of side 1
 _COARSEST, _COARSEST_AT_WIDER_LEVELS = 16, 48  # cells in a bin's inner radius
 _LONGEST_LAG, _LEVEL_SPAN, _WIDEST_DEG = 600, 4, 100
-_NS_PER_PAIR = {"dd": 2.5, "dr": 0.6, "rr": 2.5}
+_NS_PER_PAIR = {"dd": 5.0, "dr": 0.8, "rr": 5.0}
 _NS_PER_CELL, _NS_PER_MAP, _NS_PER_LAG = 12, 2e5, 20
 
 

@@ -23,23 +23,33 @@ _ROUNDING = 1e-4  # of the pairs at one lag, in single precision
 
 
 class _Map(NamedTuple):
-    weights: FloatArray  # (row, column)
-    corner: IntArray  # the first cell's row and column
+    weights: FloatArray
+    rows: range  # of its cells, counted from the projection's centre
+    columns: range
 
-    @property
-    def box(self) -> IntArray:
-        """The first and the last row and column."""
-        return np.array([self.corner, self.corner + self.weights.shape - 1])
+    def facing(self, other: "_Map", reach: int) -> "_Map":
+        """The part that is within reach of the other."""
+        (rows, in_rows), (columns, in_columns) = (
+            _overlap(own, _widened(theirs, reach)) for own, theirs in zip(self[1:], other[1:], strict=True)
+        )
+        return _Map(self.weights[in_rows, in_columns], rows, columns)
 
-    def within(self, box: IntArray) -> "_Map":
-        (top, left), (bottom, right) = np.maximum(box + [[0], [1]] - self.corner, 0)
-        return _Map(self.weights[top:bottom, left:right], self.corner + (top, left))
+
+def _widened(cells: range, reach: int) -> range:
+    return range(cells.start - reach, cells.stop + reach)
+
+
+def _overlap(own: range, other: range) -> tuple[range, slice]:
+    """And its place in `own`."""
+    place = slice(max(other.start - own.start, 0), max(other.stop - own.start, 0))
+    return own[place], place
 
 
 class _Shares(NamedTuple):
     """Each bin's share of each lag, as a sparse matrix whose rows run over one quadrant of the lags."""
 
     start: IntArray
+    across: IntArray  # of each entry's lag
     bins: IntArray
     shares: FloatArray
     reach: int  # the longest lag along an axis
@@ -51,43 +61,57 @@ class CellCounter:
     def __init__(self, points: Points, edges: FloatArray, cell_size: float) -> None:
         self._points, self._cell_size, self._bins = points, cell_size, len(edges) - 1
         self._shares = _shares_of_lags(tuple((edges / cell_size).tolist()))
-        everywhere = np.array([[-(2**30)] * 2, [2**30] * 2])
+        everywhere, widest = range(-(2**30), 2**30), min(_WIDEST_PIECE_CELLS * cell_size, _WIDEST_PIECE)
         self._pieces = [
-            (frame, self._map(piece, frame, everywhere))
-            for frame, piece in _pieces(points, min(_WIDEST_PIECE_CELLS * cell_size, _WIDEST_PIECE))
+            (frame, self._map(piece, frame, everywhere, everywhere))
+            for frame, piece in _pieces(points, widest)
         ]
 
     def pairs(self, others: Points | None) -> FloatArray:
         """With the others or, each once, among themselves."""
         if others is None and len(self._pieces) == 1:
             return self._correlate(self._pieces[0][1], self._pieces[0][1]) / 2
-        counts, reach = np.zeros(self._bins), self._shares.reach * np.array([[-1], [1]])
+        counts, reach = np.zeros(self._bins), self._shares.reach
         for frame, own in self._pieces:
-            theirs = self._map(self._points if others is None else others, frame, own.box + reach)
-            if theirs.weights.size and (facing := own.within(theirs.box + reach)).weights.size:
+            around = _widened(own.rows, reach), _widened(own.columns, reach)
+            theirs = self._map(self._points if others is None else others, frame, *around)
+            if theirs.weights.size and (facing := own.facing(theirs, reach)).weights.size:
                 counts += self._correlate(facing, theirs)
         return counts / (2 if others is None else 1)
 
-    def _map(self, points: Points, frame: FloatArray, box: IntArray) -> _Map:
+    def _map(self, points: Points, frame: FloatArray, rows: range, columns: range) -> _Map:
         weight = np.zeros(0) if points.weight is None else np.ascontiguousarray(points.weight)
-        return _Map(*_paint(np.ascontiguousarray(points.xyz), weight, frame, self._cell_size, box))
+        box = rows[0], columns[0], rows[-1], columns[-1]
+        weights, top, left = _paint(np.ascontiguousarray(points.xyz), weight, frame, self._cell_size, box)
+        return _Map(weights, range(top, top + weights.shape[0]), range(left, left + weights.shape[1]))
 
     def _correlate(self, first: _Map, second: _Map) -> FloatArray:
-        lowest, highest = second.box[0] - first.box[1], second.box[1] - first.box[0]
-        lags = np.clip([lowest, highest], -self._shares.reach, self._shares.reach)
-        # Lags beyond the reach may wrap round on to each other, but not on to those that are wanted.
-        least = np.max(
-            [highest - lags[0] + 1, lags[1] - lowest + 1, first.weights.shape, second.weights.shape], 0
+        (height, up), (width, across) = (
+            _lags(own, theirs, self._shares.reach) for own, theirs in zip(first[1:], second[1:], strict=True)
         )
-        shape = fft.next_fast_len(int(least[0])), fft.next_fast_len(int(least[1]), real=True)
+        shape = fft.next_fast_len(height), fft.next_fast_len(width, real=True)
         modes = fft.rfft2(first.weights, shape)
         products = _conjugate_product(modes, modes if second is first else fft.rfft2(second.weights, shape))
-        by_lag = fft.irfft2(products, shape, overwrite_x=True)
-        counts = _bin_lags(by_lag, lags, second.corner - first.corner, self._shares, self._bins)
-        # An empty bin must stay empty, or its w would be a ratio of rounding errors.
-        return np.where(
-            np.abs(counts) > _ROUNDING * _norm(first.weights) * _norm(second.weights), counts, 0.0
+        counts = _bin_lags(
+            fft.irfft2(products, shape, overwrite_x=True), up, across, self._shares, self._bins
         )
+        # An empty bin must stay empty, or its w would be a ratio of rounding errors.
+        counts[np.abs(counts) < _ROUNDING * _norm(first.weights) * _norm(second.weights)] = 0
+        return counts
+
+
+def _lags(first: range, second: range, reach: int) -> tuple[int, tuple[int, int, int]]:
+    """Along one axis: the least length of the transform, and the lowest, highest and unshifted lag wanted.
+
+    Lags beyond the reach may wrap round on to each other, but not on to those.
+    """
+    lowest, highest = second[0] - first[-1], second[-1] - first[0]
+    low, high = max(lowest, -reach), min(highest, reach)
+    return max(highest - low + 1, high - lowest + 1, len(first), len(second)), (
+        low,
+        high,
+        second[0] - first[0],
+    )
 
 
 def _pieces(points: Points, widest: float) -> Iterator[tuple[FloatArray, Points]]:
@@ -118,11 +142,12 @@ def _shares_of_lags(edges_cells: tuple[float, ...]) -> _Shares:
         around = ring[:-2, 1:-1] + ring[2:, 1:-1] + ring[1:-1, :-2] + ring[1:-1, 2:]
         sharpened = (1.5 * ring[1:-1, 1:-1] - around / 8).ravel()
         lags.append(found := np.flatnonzero(np.abs(sharpened) > 1e-8))
-        bins.append(np.full(len(found), number, dtype=np.int32))
+        bins.append(np.full(len(found), number, dtype=np.uint16))
         shares.append(sharpened[found])
     order = np.argsort(every := np.concatenate(lags), kind="stable")
     start = np.append(0, np.cumsum(np.bincount(every, minlength=(reach + 1) ** 2))).astype(np.int32)
-    return _Shares(start, np.concatenate(bins)[order], np.concatenate(shares)[order], reach)
+    across = (every[order] % (reach + 1)).astype(np.uint16)
+    return _Shares(start, across, np.concatenate(bins)[order], np.concatenate(shares)[order], reach)
 
 
 def _disc_in_squares(radius: float, sides: FloatArray) -> FloatArray:
@@ -136,9 +161,9 @@ def _disc_in_squares(radius: float, sides: FloatArray) -> FloatArray:
 
 @compiled
 def _paint(
-    xyz: FloatArray, weight: FloatArray, frame: FloatArray, cell_size: float, box: IntArray
-) -> tuple[FloatArray, IntArray]:
-    """The smallest map of those points that lie in the box of cells, and its corner."""
+    xyz: FloatArray, weight: FloatArray, frame: FloatArray, cell_size: float, box: tuple[int, int, int, int]
+) -> tuple[FloatArray, int, int]:
+    """The smallest map of those points that lie in the box of cells, and its first row and column."""
     xs, ys, zs = xyz[0], xyz[1], xyz[2]
     rows, columns = np.empty(len(xs), dtype=np.int64), np.empty(len(xs), dtype=np.int64)
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = frame[0], frame[1], frame[2]
@@ -147,7 +172,7 @@ def _paint(
         scale = np.sqrt(2 / max(1 + xx * x + xy * y + xz * z, 1e-9)) / cell_size
         rows[point] = np.floor(scale * (zx * x + zy * y + zz * z))
         columns[point] = np.floor(scale * (yx * x + yy * y + yz * z))
-    first_row, first_column, last_row, last_column = box[0, 0], box[0, 1], box[1, 0], box[1, 1]
+    first_row, first_column, last_row, last_column = box
     top, left, bottom, right = last_row, last_column, first_row - 1, first_column - 1
     for point in range(len(xs)):
         row, column = rows[point], columns[point]
@@ -161,7 +186,7 @@ def _paint(
         row, column = np.uint64(rows[point] - top), np.uint64(columns[point] - left)
         if (row < np.uint64(height)) & (column < np.uint64(width)):
             weights[row, column] += weight[point] if len(weight) else 1.0
-    return weights, np.array([top, left])
+    return weights, top, left
 
 
 @compiled
@@ -179,13 +204,22 @@ def _norm(weights: FloatArray) -> float:
 
 
 @compiled
-def _bin_lags(by_lag: FloatArray, lags: IntArray, offset: IntArray, shares: _Shares, bins: int) -> FloatArray:
-    counts, (height, width) = np.zeros(bins), by_lag.shape
-    for up in range(lags[0, 0], lags[1, 0] + 1):
-        row, column = by_lag[(up - offset[0]) % height], (lags[0, 1] - offset[1]) % width
-        for across in range(lags[0, 1], lags[1, 1] + 1):
-            lag = abs(up) * (shares.reach + 1) + abs(across)
-            for entry in range(shares.start[lag], shares.start[lag + 1]):
-                counts[shares.bins[entry]] += shares.shares[entry] * row[column]
-            column = column + 1 if column + 1 < width else 0
+def _bin_lags(
+    by_lag: FloatArray, ups: tuple[int, int, int], acrosses: tuple[int, int, int], shares: _Shares, bins: int
+) -> FloatArray:
+    """The lags are folded into one quadrant, a row at a time."""
+    counts, (height, width), folded = np.zeros(bins), by_lag.shape, np.zeros(shares.reach + 1)
+    (lowest_up, highest_up, unshifted_up), (lowest, highest, unshifted) = ups, acrosses
+    nearest, farthest = max(lowest, -highest, 0), max(-lowest, highest)
+    for rise in range(max(lowest_up, -highest_up, 0), max(-lowest_up, highest_up) + 1):
+        folded[:] = 0
+        for up in range(-rise, rise + 1, max(2 * rise, 1)):
+            if lowest_up <= up <= highest_up:
+                row, column = by_lag[(up - unshifted_up) % height], (lowest - unshifted) % width
+                for across in range(lowest, highest + 1):
+                    folded[np.uint64(abs(across))] += row[np.uint64(column)]
+                    column = column + 1 if column + 1 < width else 0
+        first = rise * (shares.reach + 1)
+        for entry in range(shares.start[first + nearest], shares.start[first + farthest + 1]):
+            counts[shares.bins[entry]] += shares.shares[entry] * folded[shares.across[entry]]
     return counts

@@ -99,7 +99,7 @@ class _Probes:
         # Cells with sides along RA and Dec fit best into the margin of a box that is too wide.
         ra_deg, dec_deg = sky_positions(vectors.mean(axis=0))
         local_axes = unit_vectors(ra_deg + np.array([0, 90, 0]), np.array([dec_deg, 0, dec_deg + 90]))
-        vectors = vectors[halving_order(vectors @ local_axes.T)]
+        vectors = vectors[halving_order(vectors @ local_axes.T, _RANDOMS_PER_CELL)]
         return cls(vectors, KDTree(vectors), randoms.area_deg2)
 
     def reach(self, expected: float) -> float:
