@@ -1,6 +1,7 @@
 """Which bins of a term are counted in cells, and in cells of what size. docs/method.md says why."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,10 @@ _TOLERANCE = 0.05  # of the error bar, for each of DD, DR and RR
 _DOUBTFUL_WIDTH = 0.5  # in cells: the shot noise of so wide a ring is what cells lose of a bin
 _WEAKEST_W_AT_1_DEG = 0.001  # that of the deepest samples, with no cut in redshift
 _FEWEST_PATCHES, _MEAN_OVER_SQUARE = 8, 2.25  # the second is that of θ^−0.8, in a square of side 1
-_COARSEST, _COARSEST_AT_WIDER_LEVELS = 16, 48  # cells in a bin's inner radius
-_LONGEST_LAG, _LEVEL_SPAN, _WIDEST_DEG = 600, 4, 100
+_COARSEST, _COARSEST_AT_WIDER_LEVELS = 16, 32  # cells in a bin's inner radius
+_LONGEST_LAG, _LEVEL_SPANS, _WIDEST_DEG = 600, (2, 2.6, 4), 100
 _NS_PER_PAIR = {"dd": 5.0, "dr": 0.8, "rr": 5.0}
-_NS_PER_CELL, _NS_PER_MAP, _NS_PER_LAG = 12, 2e5, 20
+_NS_PER_CELL, _NS_PER_MAP, _NS_PER_LAG = 16, 1.5e5, 20
 
 
 class CellLevel(NamedTuple):
@@ -45,9 +46,9 @@ class TermSize:
         """The tiles within this angle of one."""
         return min(np.pi * (1.2 + theta_deg / np.sqrt(self.area_deg2 / self.tiles)) ** 2, self.tiles)
 
-    def exact_ns(self, theta_deg: FloatArray) -> FloatArray:
+    def exact_ns(self, theta_deg: float) -> float:
         """To count the pairs within this angle one by one."""
-        return _NS_PER_PAIR[self.kind] * self.all_pairs * np.minimum(np.pi * theta_deg**2 / self.area_deg2, 1)
+        return _NS_PER_PAIR[self.kind] * self.all_pairs * min(np.pi * theta_deg**2 / self.area_deg2, 1)
 
 
 def least_w_at_1_deg(galaxy_sums: FloatArray, random_sums: FloatArray, area_deg2: float) -> float:
@@ -75,15 +76,15 @@ def cell_levels(edges_deg: FloatArray, least_width_ln: float, size: TermSize) ->
         return ()
     fineness = _cells_in_radius(edges_deg, least_width_ln, size)
     best, least_ns = tuple[CellLevel, ...](), expected_ns(edges_deg, (), size) / 2
-    for first in range(0, len(fineness), 1 + len(fineness) // 40):
-        levels = _levels_from(first, edges_deg, fineness)
+    for first, span in product(range(0, len(fineness), 1 + len(fineness) // 40), _LEVEL_SPANS):
+        levels = _levels_from(first, span, edges_deg, fineness)
         if levels and (ns := expected_ns(edges_deg, levels, size)) < least_ns:
             best, least_ns = levels, ns
     return best
 
 
 def expected_ns(edges_deg: FloatArray, levels: tuple[CellLevel, ...], size: TermSize) -> float:
-    exact_ns = size.exact_ns(edges_deg)[levels[0].first_bin if levels else -1]
+    exact_ns = size.exact_ns(edges_deg[levels[0].first_bin if levels else -1])
     return exact_ns + sum(_ns(one, edges_deg, size) for one in levels)
 
 
@@ -98,13 +99,16 @@ def _cells_in_radius(edges_deg: FloatArray, least_width_ln: float, size: TermSiz
     return _COARSEST * 2 ** (np.ceil(4 * np.log2(np.maximum(needed / _COARSEST, 1))) / 4)
 
 
-def _levels_from(first: int, edges_deg: FloatArray, fineness: FloatArray) -> tuple[CellLevel, ...]:
+def _levels_from(
+    first: int, span: float, edges_deg: FloatArray, fineness: FloatArray
+) -> tuple[CellLevel, ...]:
+    """The first level, whose cells cost the most, ends at `span` times its start."""
     levels, edges = list[CellLevel](), chord(edges_deg)
     while first < len(fineness):
         cell_size = edges[first] / max(fineness[first], _COARSEST_AT_WIDER_LEVELS * bool(levels))
         if edges[first + 1] > _LONGEST_LAG * cell_size:
             return ()
-        widest = min(_LEVEL_SPAN * edges[first], _LONGEST_LAG * cell_size)
+        widest = min((_LEVEL_SPANS[-1] if levels else span) * edges[first], _LONGEST_LAG * cell_size)
         stop = max(int(np.searchsorted(edges, widest * 1.0001)) - 1, first + 1)
         levels.append(CellLevel(first, stop, float(cell_size)))
         first = stop
