@@ -6,8 +6,10 @@ evenly from the ranges below. `--hod` is leauthaud11 or zheng07. `--without` lea
 likelihood. With `--drift 1`, zheng07's true shape changes from threshold to threshold.
 
 Chains stop at `--max-steps`, which is enough for the 16th, 50th and 84th percentiles but not for the tails.
+With `--converge 1` they run to the default limits instead, and each mock's CPU time is printed.
 """
 
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +18,7 @@ from mock_field import SAMPLER, Z_BIN, options, over_mocks, print_fits, video_re
 
 from mpihod.arrays import random_stream
 from mpihod.inference.coverage import MockFit
+from mpihod.inference.settings import SamplerSettings
 from mpihod.mocks.calibration import fit_to_mock
 from mpihod.mocks.recipe import MockRecipe, Truths
 from mpihod.survey.tracer import Selection
@@ -59,18 +62,24 @@ def zheng07_truth(recipe: MockRecipe, rng: np.random.Generator, drift: float = 0
 
 
 def main() -> None:
-    given = options(__doc__, mocks=100, seed=2, hod="leauthaud11", max_steps=170, without="", drift=0.0)
+    given = options(
+        __doc__, mocks=100, seed=2, hod="leauthaud11", max_steps=170, without="", drift=0.0, converge=0
+    )
     selections = tuple(Selection(name=f"above {one}", z=Z_BIN, log_mstar_min=one) for one in THRESHOLDS)
     recipe = video_recipe(given.seed, hod=given.hod, likelihood_without=given.without.split())
     recipe = replace(recipe, selections=selections)
     sampler = SAMPLER.model_copy(update={"max_steps": given.max_steps})
+    sampler = SamplerSettings() if given.converge else sampler
     truth = {"leauthaud11": leauthaud11_truth, "zheng07": partial(zheng07_truth, drift=given.drift)}[
         given.hod
     ]
 
     def study(number: int) -> MockFit:
-        name = f"joint {number}"
-        return fit_to_mock(recipe, truth(recipe, random_stream(given.seed, name, "truth")), sampler, name)
+        name, start_s = f"joint {number}", time.process_time()
+        fit = fit_to_mock(recipe, truth(recipe, random_stream(given.seed, name, "truth")), sampler, name)
+        if given.converge:
+            print(f"Mock {number}: {time.process_time() - start_s:.0f} s", flush=True)
+        return fit
 
     fits = over_mocks(study, given.mocks, given.keep)
     for number, threshold in enumerate(THRESHOLDS):

@@ -41,7 +41,8 @@ def _excess(
             least += least_share * haloes[cell] * (centrals[row, cell] + satellites[row, cell])
         for cell in range(len(haloes)):
             few = centrals[row, cell] + satellites[row, cell]
-            many = lower_centrals[row, cell] + lower_satellites[row, cell]
+            # The quadrature of the satellites' onset dips below zero just before it.
+            many = lower_centrals[row, cell] + max(lower_satellites[row, cell], 0.0)
             excess[cell] = (few - many) / (few + many + 1e-300) if few * haloes[cell] > least else -1.0
         found[row] = excess.max()
     return found

@@ -52,6 +52,14 @@ def test_a_prior_that_the_job_gives_takes_the_place_of_the_default(problem_of, p
     assert [link.shape.parameter for link in parameters.links] == linked.split()
 
 
+def test_thresholds_are_in_order_wherever_the_satellites_of_the_lower_one_set_in(problem_of):
+    likelihood = make_likelihood(problem_of(2, priors={}))
+    free = np.tile([11.9, 0.03, 12.6, 12.8, 0.8, 12.2, 0.03, 13.0, 13.4, 0.8], (50, 1))
+    free[:, 2] += np.linspace(0, 0.1, 50)  # across several cells, all of which have a central in both
+    assert np.all(likelihood.evaluate(free).excess <= 0)
+    assert np.all(likelihood.evaluate(np.roll(free, 5, axis=1)).excess > 0.9)
+
+
 def test_samples_that_are_not_nested_and_a_threshold_alone_have_no_links(problem_of):
     problem = problem_of(2, priors={})
     apart = {name: replace(one, series=number) for number, (name, one) in enumerate(problem.tracers.items())}
