@@ -1,13 +1,15 @@
 """Which bins of a term are counted in cells, and in cells of what size. docs/method.md says why."""
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
 
 from mpihod.arrays import FloatArray
-from mpihod.sphere import chord
+from mpihod.sphere import SQUARE_DEGREES_PER_STERADIAN, chord
+from mpihod.statistics.neighbours import counts_per_point
+from mpihod.statistics.points import Points
 
 _TOLERANCE = 0.05  # of the error bar, for each of DD, DR and RR
 _DOUBTFUL_WIDTH = 0.5  # in cells: the shot noise of so wide a ring is what cells lose of a bin
@@ -15,6 +17,8 @@ _WEAKEST_W_AT_1_DEG = 0.001  # that of the deepest samples, with no cut in redsh
 _FEWEST_PATCHES, _MEAN_OVER_SQUARE = 8, 2.25  # the second is that of θ^−0.8, in a square of side 1
 _COARSEST, _COARSEST_AT_WIDER_LEVELS = 16, 32  # cells in a bin's inner radius
 _LONGEST_LAG, _LEVEL_SPANS, _WIDEST_DEG = 600, (2, 2.6, 4), 100
+_FEWEST_CELLS_PER_TILE = 32  # along a side: the cells that its edge cuts shift its points as a whole
+_FLANK_CELLS, _FEWEST_TEST_PAIRS = 2, 30
 _NS_PER_PAIR = {"dd": 5.0, "dr": 0.8, "rr": 5.0}
 _NS_PER_CELL, _NS_PER_MAP, _NS_PER_LAG = 16, 1.5e5, 20
 
@@ -22,7 +26,7 @@ _NS_PER_CELL, _NS_PER_MAP, _NS_PER_LAG = 16, 1.5e5, 20
 class CellLevel(NamedTuple):
     first_bin: int
     stop_bin: int
-    cell_size: float  # a chord
+    cell_size: float  # a chord; 0 for bins that are counted pair by pair after all
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,13 @@ class TermSize:
         """That which the term gives to w, over that which DD gives."""
         return {"dd": 1.0, "dr": 2 * self.galaxies_per_random, "rr": self.galaxies_per_random**2}[self.kind]
 
+    @property
+    def tile_side_deg(self) -> float:
+        return float(np.sqrt(self.area_deg2 / self.tiles))
+
     def neighbours(self, theta_deg: float) -> float:
         """The tiles within this angle of one."""
-        return min(np.pi * (1.2 + theta_deg / np.sqrt(self.area_deg2 / self.tiles)) ** 2, self.tiles)
+        return min(np.pi * (1.2 + theta_deg / self.tile_side_deg) ** 2, self.tiles)
 
     def exact_ns(self, theta_deg: float) -> float:
         """To count the pairs within this angle one by one."""
@@ -77,14 +85,42 @@ def cell_levels(edges_deg: FloatArray, least_width_ln: float, size: TermSize) ->
     fineness = _cells_in_radius(edges_deg, least_width_ln, size)
     best, least_ns = tuple[CellLevel, ...](), expected_ns(edges_deg, (), size) / 2
     for first, span in product(range(0, len(fineness), 1 + len(fineness) // 40), _LEVEL_SPANS):
-        levels = _levels_from(first, span, edges_deg, fineness)
+        levels = _levels_from(first, span, edges_deg, fineness, size.tile_side_deg)
         if levels and (ns := expected_ns(edges_deg, levels, size)) < least_ns:
             best, least_ns = levels, ns
     return best
 
 
+def sparing_thin_bins(
+    levels: tuple[CellLevel, ...], edges_deg: FloatArray, some_randoms: Points, area_deg2: float
+) -> tuple[CellLevel, ...]:
+    """With no cells for a bin that the footprint leaves nearly empty, as in a gap or at its far corners.
+
+    Such a bin holds fewer pairs than lie just outside it, and cells would blur those into it.
+    """
+    sizes = {number: one.cell_size for one in levels for number in range(one.first_bin, one.stop_bin)}
+    bins, edges = np.array(list(sizes)), chord(edges_deg)
+    lower, upper = edges[bins], edges[bins + 1]
+    flank = np.minimum(_FLANK_CELLS * np.array(list(sizes.values())), (upper - lower) / 8)
+    radii, place = np.unique([lower - flank, lower, upper, upper + flank], return_inverse=True)
+    even, odd = (np.ascontiguousarray(some_randoms.xyz[:, first::2]) for first in (0, 1))
+    within = np.append(0, np.cumsum(counts_per_point(even, odd, None, radii).sum(axis=0)))
+    below, inside, above = np.diff(within[place.reshape(4, -1)], axis=0)
+    share = np.pi * (upper**2 - lower**2) * SQUARE_DEGREES_PER_STERADIAN / area_deg2
+    can_tell = even.shape[1] * odd.shape[1] * share > 10 * _FEWEST_TEST_PAIRS
+    is_thin = can_tell & (inside < np.maximum(below + above, _FEWEST_TEST_PAIRS))
+    sizes |= dict.fromkeys(bins[is_thin].tolist(), 0.0)
+    spared = list[CellLevel]()
+    for one in levels:
+        for cell_size, run in groupby(range(one.first_bin, one.stop_bin), sizes.get):
+            numbers = list(run)
+            spared.append(CellLevel(numbers[0], numbers[-1] + 1, cell_size or 0.0))
+    return tuple(spared)
+
+
 def expected_ns(edges_deg: FloatArray, levels: tuple[CellLevel, ...], size: TermSize) -> float:
-    exact_ns = size.exact_ns(edges_deg[levels[0].first_bin if levels else -1])
+    exact_bins = levels[0].first_bin if levels else len(edges_deg) - 1
+    exact_ns = size.exact_ns(edges_deg[exact_bins]) if exact_bins else 0.0
     return exact_ns + sum(_ns(one, edges_deg, size) for one in levels)
 
 
@@ -100,12 +136,14 @@ def _cells_in_radius(edges_deg: FloatArray, least_width_ln: float, size: TermSiz
 
 
 def _levels_from(
-    first: int, span: float, edges_deg: FloatArray, fineness: FloatArray
+    first: int, span: float, edges_deg: FloatArray, fineness: FloatArray, tile_side_deg: float
 ) -> tuple[CellLevel, ...]:
     """The first level, whose cells cost the most, ends at `span` times its start."""
     levels, edges = list[CellLevel](), chord(edges_deg)
     while first < len(fineness):
         cell_size = edges[first] / max(fineness[first], _COARSEST_AT_WIDER_LEVELS * bool(levels))
+        to_fit_tile = np.radians(tile_side_deg) / _FEWEST_CELLS_PER_TILE
+        cell_size = min(cell_size, max(to_fit_tile, 2 * edges[first + 1] / _LONGEST_LAG))
         if edges[first + 1] > _LONGEST_LAG * cell_size:
             return ()
         widest = min((_LEVEL_SPANS[-1] if levels else span) * edges[first], _LONGEST_LAG * cell_size)
@@ -116,7 +154,7 @@ def _levels_from(
 
 
 def _ns(level: CellLevel, edges_deg: FloatArray, size: TermSize) -> float:
-    side_deg, reach_deg = np.sqrt(size.area_deg2 / size.tiles), edges_deg[level.stop_bin]
+    side_deg, reach_deg = size.tile_side_deg, edges_deg[level.stop_bin]
     cell_deg, partners = np.degrees(level.cell_size), size.neighbours(reach_deg)
     cells = min((side_deg + 3 * reach_deg) ** 2, 4 * partners * side_deg**2) / cell_deg**2
     lags = (reach_deg / cell_deg) ** 2 * (level.stop_bin - level.first_bin)

@@ -59,25 +59,26 @@ class CellCounter:
     """The pairs of one set of points, in bins of chord length."""
 
     def __init__(self, points: Points, edges: FloatArray, cell_size: float) -> None:
-        self._points, self._cell_size, self._bins = points, cell_size, len(edges) - 1
+        (self._points, self._unit), self._cell_size, self._bins = _scaled(points), cell_size, len(edges) - 1
         self._shares = _shares_of_lags(tuple((edges / cell_size).tolist()))
         everywhere, widest = range(-(2**30), 2**30), min(_WIDEST_PIECE_CELLS * cell_size, _WIDEST_PIECE)
         self._pieces = [
             (frame, self._map(piece, frame, everywhere, everywhere))
-            for frame, piece in _pieces(points, widest)
+            for frame, piece in _pieces(self._points, widest)
         ]
 
     def pairs(self, others: Points | None) -> FloatArray:
         """With the others or, each once, among themselves."""
         if others is None and len(self._pieces) == 1:
-            return self._correlate(self._pieces[0][1], self._pieces[0][1]) / 2
+            return self._correlate(self._pieces[0][1], self._pieces[0][1]) * self._unit**2 / 2
+        partners, unit = (self._points, self._unit) if others is None else _scaled(others)
         counts, reach = np.zeros(self._bins), self._shares.reach
         for frame, own in self._pieces:
             around = _widened(own.rows, reach), _widened(own.columns, reach)
-            theirs = self._map(self._points if others is None else others, frame, *around)
+            theirs = self._map(partners, frame, *around)
             if theirs.weights.size and (facing := own.facing(theirs, reach)).weights.size:
                 counts += self._correlate(facing, theirs)
-        return counts / (2 if others is None else 1)
+        return counts * self._unit * unit / (2 if others is None else 1)
 
     def _map(self, points: Points, frame: FloatArray, rows: range, columns: range) -> _Map:
         weight = np.zeros(0) if points.weight is None else np.ascontiguousarray(points.weight)
@@ -98,6 +99,14 @@ class CellCounter:
         # An empty bin must stay empty, or its w would be a ratio of rounding errors.
         counts[np.abs(counts) < _ROUNDING * _norm(first.weights) * _norm(second.weights)] = 0
         return counts
+
+
+def _scaled(points: Points) -> tuple[Points, float]:
+    """With weights whose products fit single precision, and their unit. A power of two changes no digit."""
+    if points.weight is None:
+        return points, 1.0
+    unit = 2.0 ** int(np.frexp(points.weight.max())[1])
+    return Points(xyz=points.xyz, weight=points.weight / unit), unit
 
 
 def _lags(first: range, second: range, reach: int) -> tuple[int, tuple[int, int, int]]:

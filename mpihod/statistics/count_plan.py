@@ -8,12 +8,13 @@ import numpy as np
 
 from mpihod.cosmology import Cosmology
 from mpihod.statistics.block_plan import BlockPlan, FieldPlan
-from mpihod.statistics.cell_levels import TermSize, least_w_at_1_deg
+from mpihod.statistics.cell_levels import TermSize, least_w_at_1_deg, sparing_thin_bins
 from mpihod.statistics.counting import count_chunk
 from mpihod.statistics.layout import Layout
 from mpihod.statistics.methods import method_of, parts_of_tiles
 from mpihod.statistics.patch_catalogue import PatchCatalogue, digest_of
 from mpihod.statistics.patch_counts import Bootstraps, PatchCounts, SecondSample
+from mpihod.statistics.points import Points
 from mpihod.statistics.regions import Region, lay_out, make_regions
 from mpihod.statistics.registry import pair_statistics
 from mpihod.statistics.requirements import binning_of, check_crosses, numbers_of_randoms
@@ -131,10 +132,9 @@ class _Planner:
         )
 
     def _geometry(self, region: Region, sample: str) -> Geometry:
-        randoms, of_field = region.randoms[sample], region.sorted_randoms[region.field_of[sample]]
+        randoms = region.randoms[sample]
         if randoms.sky_digest not in self._geometries:
-            few = randoms.points(of_field.few[of_field.place_of[sample]])
-            self._geometries[randoms.sky_digest] = Geometry.of(few, randoms.area_deg2)
+            self._geometries[randoms.sky_digest] = Geometry.of(_few(region, sample), randoms.area_deg2)
         return self._geometries[randoms.sky_digest]
 
     def _term(
@@ -180,6 +180,10 @@ class _Planner:
         )
         own = any(own_randoms(one.footprint) for one in fields)
         method = method_of(statistic, binning, scale, size, self._settings, has_own_randoms=own)
+        if method.levels and not binning.widest_bandwidth_dex:  # a kernel gives thin bins little weight
+            widest = max((a, b), key=lambda name: region.randoms[name].area_deg2)
+            levels = sparing_thin_bins(method.levels, binning.edges, _few(region, widest), size.area_deg2)
+            method = method._replace(levels=levels)
         # DR goes by the whole catalogue, so that all samples have the same chunks and can share their work.
         seconds = method.seconds * (
             first.source_size / max(len(first), 1) if kind == "dr" and not method.levels else 1
@@ -194,6 +198,11 @@ class _Planner:
         )
         term = Term(statistic, binning, number, first, other, parts, method.subsets, method.levels, key)
         return self.terms.setdefault(key, term)
+
+
+def _few(region: Region, sample: str) -> Points:
+    of_field = region.sorted_randoms[region.field_of[sample]]
+    return region.randoms[sample].points(of_field.few[of_field.place_of[sample]])
 
 
 def _least_w(region: Region, sample: str) -> float:

@@ -78,7 +78,7 @@ def _counters(tallies: Sequence[_Tally], around: Neighbourhood) -> Iterator[_Cou
     sharing = defaultdict(list)
     for tally in tallies:
         term, own = tally.term, around.own(tally.term.first)
-        yield from (_InCells(tally, own, level) for level in term.levels)
+        yield from ((_InCells if one.cell_size else _InThinBins)(tally, own, one) for one in term.levels)
         if not (bins := _exact_binning(term).cells):
             continue
         if term.second is not None and term.is_counted_per_galaxy:
@@ -105,6 +105,28 @@ class _InCells(_Counter):
 
     def add(self, patch: int, others: Points | None) -> None:
         self._tally.rows[patch][self._bins] += self._counter.pairs(others)
+
+
+class _InThinBins(_Counter):
+    """Wide bins that few pairs fall in. Only the points that could have such a partner are counted."""
+
+    def __init__(self, tally: _Tally, own: Points, level: CellLevel) -> None:
+        self.term, self._tally, self._bins = tally.term, tally, slice(level.first_bin, level.stop_bin)
+        edges = self.term.binning.edges[level.first_bin : level.stop_bin + 1]
+        self._own, self._binning = own, replace(self.term.binning, edges=edges)
+        self._least, self.reach = chord(edges[[0, -1]]).tolist()
+
+    def add(self, patch: int, others: Points | None) -> None:
+        if not len(own := self._facing(self._own, self._own if others is None else others)):
+            return
+        if others is not None and not len(others := self._facing(others, own)):
+            return
+        self._tally.rows[patch][self._bins] += self.term.statistic.count(own, others, self._binning)
+
+    def _facing(self, points: Points, partners: Points) -> Points:
+        near = points.take(near_box(points, self.reach, box := box_round(partners)))
+        farthest = np.linalg.norm(np.abs(near.xyz - box[..., None]).max(axis=0), axis=0)
+        return near.take(np.flatnonzero(1.000001 * farthest >= self._least))
 
 
 class _PairByPair(_Counter):

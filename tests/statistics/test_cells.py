@@ -68,6 +68,19 @@ def test_a_bin_between_two_far_groups_is_empty():
     assert found[0] == 0 and found[1] == pytest.approx(5000**2, rel=1e-5)
 
 
+@pytest.mark.parametrize("unit", [1e-29, 1e40])
+def test_weights_may_be_fluxes_or_luminosities(unit):
+    rng = np.random.default_rng(0)
+    sky, weight = rng.random((2, 500)), rng.random(500)
+    plain, scaled = (
+        CellCounter(points(sky, own), chord([0.2, 0.4]), chord(0.01)) for own in (weight, weight * unit)
+    )
+    assert scaled.pairs(None) / unit**2 == pytest.approx(plain.pairs(None), rel=1e-5)
+    assert scaled.pairs(points(sky, weight * unit)) / unit**2 == pytest.approx(
+        2 * plain.pairs(None), rel=1e-5
+    )
+
+
 def clustered_field(seed):
     """Nine square degrees of groups within clusters, less bright stars and the gaps between chips."""
     rng = np.random.default_rng(seed)
@@ -105,6 +118,35 @@ def test_cells_add_under_a_tenth_of_the_error_bar(cells_for_small_surveys, estim
         error_ratios.append(in_cells.errors / exact.errors)
     assert 0 < np.abs(shifts).max() < 0.1
     assert error_ratios == pytest.approx(np.ones_like(error_ratios), abs=0.05)
+
+
+def far_squares(galaxies, randoms):
+    """Unclustered points in squares of 2°, whose nearest sides are 5° apart."""
+    rng, centres = np.random.default_rng(0), np.array([[0, 7, 3, 15, 22], [0, 1, 9, -4, 5]])
+    sky = [centres[:, rng.integers(5, size=n)] + rng.uniform(-1, 1, (2, n)) for n in (galaxies, randoms)]
+    return field(sky[0], np.ones(galaxies), given_sky(sky[1], area_deg2=20))
+
+
+@pytest.mark.parametrize("parts", [None, 2])
+def test_a_bin_that_lies_nearly_all_in_a_gap_is_counted_pair_by_pair(cells_for_small_surveys, parts):
+    own, settings = far_squares(4000, 8000), {"theta_deg": (1.8, 8.5), "bins": 3, "patches": 8}
+    counted = Counted(own, exact_randoms=False, parts=parts, **settings)
+    assert all(any(one.cell_size for one in term.levels) for term in counted.plan.terms.values())
+    for found, exact in zip(counted.totals(), Counted(own, **settings).totals(), strict=True):
+        assert 0 < exact[1] < exact[0] / 1000
+        assert found[1] == exact[1] and found == pytest.approx(exact, rel=0.01)
+
+
+def test_cells_are_small_beside_the_tiles_at_angles_far_wider_than_those(cells_for_small_surveys):
+    """Here the true w is 0, to a shot noise of 3e-5."""
+    settings = {"theta_deg": (8, 20), "bins": 2, "patches": 16, "exact_randoms": False}
+    assert np.abs(Counted(far_squares(100_000, 200_000), **settings).block().values).max() < 1.5e-4
+
+
+def test_a_narrow_range_of_wide_angles_is_counted_in_cells():
+    """The pairs below the first bin cost nothing, since no one counts them."""
+    size = cell_levels.TermSize("dd", 1000, 250, 5e13, 1e7, 0.2)
+    assert cell_levels.cell_levels(np.geomspace(2.5, 3.5, 5), 0, size)[0].first_bin == 0
 
 
 def test_the_exact_count_remains_a_setting(cells_for_small_surveys):
