@@ -17,10 +17,11 @@ from mpihod.io.column_formulas import Converter, evaluated, formula_of, with_ope
 from mpihod.io.cuts import Cut
 from mpihod.io.identifiers import as_ids, match_ids
 from mpihod.io.positions import positions_deg, refuse_unlikely_degrees, states_unit
-from mpihod.io.repeats import Repeats, repeated_ids, repeated_places, rows_to_drop
+from mpihod.io.repeats import Repeats, repeated_ids, repeated_places, rows_to_drop, searched_for_places
 from mpihod.io.settings import CatalogueSettings
 from mpihod.io.table_formats.source import Source
 from mpihod.io.tables import has_column, load_columns, open_table
+from mpihod.io.whole_column import CLAIMS, Claims
 from mpihod.settings import Column
 
 log = logging.getLogger(__name__)
@@ -128,7 +129,8 @@ def read_catalogue(
     repeats = [Repeats() if catalogue.ids is None else repeated_ids(rows, catalogue.ids, catalogue.dec_deg)]
     if settings.duplicates != "keep":
         others = [one for one in (catalogue.z, catalogue.log_mstar) if one is not None]
-        repeats.append(repeated_places(rows, position, others, repeats[0].same_id))
+        search = partial(repeated_places, rows, position, same_id=repeats[0].same_id)
+        repeats += searched_for_places(lambda by_chance: [search(others if by_chance else [])], len(rows))
     dropped = rows_to_drop(settings, main.path, repeats, len(catalogue), has_parts=bool(main.parts))
     report_left_out(main.path, len(catalogue), {reason: len(own) for reason, own in dropped.items()})
     for reason, own in dropped.items():
@@ -147,7 +149,10 @@ def _wanted(settings: CatalogueSettings, request: Request) -> list[Column]:
     return list(dict.fromkeys([*roles, *(column for _, (_, column) in map(_request, request.extra_columns))]))
 
 
-def read_rows(settings: CatalogueSettings, request: Request, main: Source) -> RowsRead:
+def read_rows(
+    settings: CatalogueSettings, request: Request, main: Source, claims: Claims | None = None
+) -> RowsRead:
+    """`claims` is for a table that is one part of the catalogue."""
     roles = {role: column for role, column in settings.columns if column is not None}
     extras, path = dict(map(_request, request.extra_columns)), main.path
     files, ids, formulas = _read_files(settings, main, _wanted(settings, request))
@@ -158,11 +163,15 @@ def read_rows(settings: CatalogueSettings, request: Request, main: Source) -> Ro
     def path_of(column: Column) -> Path:
         return path if column in formulas else file_of(column).path
 
+    def with_claims(cells: TableColumn) -> TableColumn:
+        cells.meta[CLAIMS] = claims
+        return cells
+
     def values(convert: Converter, column: Column) -> FloatArray:
         if column in formulas:
-            return convert(path, evaluated(formulas[column], values))
+            return convert(path, with_claims(evaluated(formulas[column], values)))
         file = file_of(column)
-        return convert(file.path, file.columns[str(column)])[file.rows]
+        return convert(file.path, with_claims(file.columns[str(column)]))[file.rows]
 
     sky = file_of(settings.columns.ra)
     ra, dec = (

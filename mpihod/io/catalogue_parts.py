@@ -2,20 +2,22 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from mpihod.arrays import IntArray
+from mpihod.errors import InputError
 from mpihod.io.catalogue import Catalogue, Request, main_table, read_rows, refuse_negatives, report_left_out
-from mpihod.io.repeats import Repeats, repeated_ids, repeated_places, rows_to_drop
+from mpihod.io.repeats import Repeats, repeated_ids, repeated_places, rows_to_drop, searched_for_places
 from mpihod.io.settings import CatalogueSettings
 from mpihod.io.table_formats.parts import Span, portion, portions
 from mpihod.io.table_formats.source import guarded
 from mpihod.io.tables import has_column
+from mpihod.io.whole_column import Claim, Claims
 from mpihod.workers import Rows, SortedRows, Workers, as_rows, column
 
 ROWS_PER_PART, _MOST_PARTS_READ_WHOLE = 200_000, 5
@@ -86,8 +88,8 @@ def read_parts(
 ) -> CatalogueParts:
     table, buckets = cache(lambda: main_table(settings, request)), len(spans)
 
-    def read(own_spans: Sequence[Span]) -> _Part:
-        found = read_rows(settings, request, portion(table(), own_spans))
+    def read(number: int, claims: Claims) -> _Part:
+        found = read_rows(settings, request, portion(table(), spans[number]), claims)
         own, by_place, by_id = found.catalogue, None, None
         if settings.duplicates != "keep":
             places = as_rows(
@@ -111,29 +113,57 @@ def read_parts(
     def search_ids(bucket: int) -> Repeats:
         return repeated_ids(**columns([one.by_id for one in parts], bucket))
 
-    def search_places(bucket: int) -> Repeats:
+    def search_places(by_chance: bool, bucket: int) -> Repeats:
         own = columns([one.by_place for one in parts], bucket)
         rows, position = own.pop("rows"), (own.pop("ra_deg"), own.pop("dec_deg"))
-        return repeated_places(rows, position, list(own.values()), same_id)
+        return repeated_places(rows, position, list(own.values()) if by_chance else [], same_id)
+
+    def search_all_places(by_chance: bool) -> list[Repeats]:
+        some = range(buckets if parts[0].by_place else 0)
+        return workers.map("Comparing positions", partial(search_places, by_chance), some)
 
     def conclude() -> tuple[Path, Mapping[str, IntArray]]:
         removed = dict(sum((Counter(one.removed) for one in parts), Counter[str]()))
         report_left_out(table().path, n_rows, removed)
-        left = n_rows - sum(removed.values())
         dropped = rows_to_drop(
             settings, table().path, [*of_ids, *of_places], left, has_parts=bool(table().parts)
         )
         report_left_out(table().path, left, {reason: len(rows) for reason, rows in dropped.items()})
         return table().path, dropped
 
-    parts = workers.map("Reading rows", read, spans)
+    parts = _read_until_agreed(read, len(spans), workers)
+    left = sum(len(one.numbers) for one in parts)
     *first_rows, n_rows = np.cumsum([0, *(one.n_rows for one in parts)]).tolist()
     of_ids = workers.map("Comparing IDs", search_ids, range(buckets if parts[0].by_id else 0))
     same_id = np.concatenate([np.arange(0), *(one.same_id for one in of_ids)])
-    of_places = workers.map("Comparing positions", search_places, range(buckets if parts[0].by_place else 0))
+    of_places = searched_for_places(search_all_places, left)
     workers.discard(run.rows for one in parts for run in (one.by_place, one.by_id) if run)
     path, dropped = workers.once(conclude)
     return CatalogueParts(settings, path, parts, first_rows, dropped)
+
+
+def _read_until_agreed(read: Callable[[int, Claims], _Part], count: int, workers: Workers) -> list[_Part]:
+    """A part is read again if it took its column for what the other parts show that it is not."""
+
+    def attempt(known: Set[Claim], number: int) -> tuple[_Part | InputError, Claims]:
+        claims = Claims(known)
+        try:
+            return read(number, claims), claims
+        except InputError as error:
+            if not claims.denied:
+                raise
+            return error, claims
+
+    found, known = dict[int, tuple[_Part | InputError, Claims]](), set[Claim]()
+    while waiting := [one for one in range(count) if one not in found or found[one][1].denied & known]:
+        found.update(zip(waiting, workers.map("Reading rows", partial(attempt, known), waiting), strict=True))
+        known = known.union(*(claims.proved for _, claims in found.values()))
+    parts = []
+    for part, _ in found.values():
+        if isinstance(part, InputError):
+            raise part
+        parts.append(part)
+    return parts
 
 
 def _bucket(numbers: np.ndarray, buckets: int) -> IntArray:

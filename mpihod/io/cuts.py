@@ -15,6 +15,7 @@ from mpihod.arrays import BoolArray, FloatArray
 from mpihod.errors import InputError
 from mpihod.io.quantities import quantity_or_magnitude
 from mpihod.io.values import as_floats, as_text, cell_fault, equals_any
+from mpihod.io.whole_column import in_any_row
 from mpihod.settings import Column, Settings
 
 _EXACT_IN_A_FLOAT = 2**53
@@ -108,7 +109,9 @@ def _words(path: Path, column: TableColumn, named: Sequence[str]) -> np.ndarray:
     cells = as_text(column)
     others = {_loosely(cell): cell for cell in np.unique(cells).tolist() if cell not in named}
     for word in named:
-        alike = [_loosely(word)] if word in cells else get_close_matches(_loosely(word), others, 1, 0.8)
+        alike = [] if (is_here := word in cells) else get_close_matches(_loosely(word), others, 1, 0.8)
+        if in_any_row(column, f"is {word!r}", is_here, matters_here=bool(alike)):
+            alike = [_loosely(word)]
         for other in (others[one] for one in alike if one in others):
             fault = (
                 f"the cut has {word!r}, but this is {other!r}. Mend one, or name it in equals or excludes."

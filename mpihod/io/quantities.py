@@ -1,5 +1,6 @@
 """Redshifts, masses and other columns of a catalogue as numbers, with NaN where the file has no value."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from mpihod.arrays import FloatArray, IntArray
 from mpihod.errors import InputError
 from mpihod.io.mass_units import LITTLE_H, power_of_h
 from mpihod.io.values import as_floats, cell_fault, equals_any, is_absent, is_nines
+from mpihod.io.whole_column import in_any_row
 from mpihod.settings import Column
 
 _MAX_REDSHIFT = 30
@@ -78,8 +80,10 @@ def quantity_or_magnitude(path: Path, column: TableColumn) -> FloatArray:
     flagged = is_nines(values)
     others = values[~flagged & np.isfinite(values)]
     labelled = column.unit in (u.mag, u.ABmag) or "mag" in column.name.lower()
-    looks_so = np.all(np.abs(others) < _MAX_MAGNITUDE) and np.any(others % 1 != 0)
-    return np.where(flagged, np.nan, values) if labelled or looks_so else values
+    has_any = partial(in_any_row, column, matters_here=bool(flagged.any()) and not labelled)
+    has_large = has_any("is large", bool(np.any(np.abs(others) >= _MAX_MAGNITUDE)))
+    has_fractions = has_any("has a fraction", bool(np.any(others % 1 != 0)))
+    return np.where(flagged, np.nan, values) if labelled or (has_fractions and not has_large) else values
 
 
 def refuse_negative(path: Path, column: Column, values: FloatArray, rows: IntArray) -> None:

@@ -1,6 +1,6 @@
 """Rows that repeat an earlier one. Any set of rows that holds all the copies can be searched on its own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +26,7 @@ class Repeats:
     same_id: IntArray = field(default_factory=_no_rows)
     ids_elsewhere: Sequence[object] = ()  # the repeated IDs whose rows lie apart on the sky
     same_place: IntArray = field(default_factory=_no_rows)
+    coincidences: int = 0  # the rows at an earlier one's position, whatever else they hold
     close: ClosePairs | None = None  # among the other rows
 
 
@@ -41,11 +42,18 @@ def repeated_places(
 ) -> Repeats:
     """`others` are the columns that tell apart two galaxies whose rounded positions agree by chance."""
     same_place = repeats(*position)
-    if 0 < same_place.sum() <= MAX_CHANCE_COINCIDENCES * len(rows):
+    if coincidences := int(same_place.sum()):
         same_place = repeats(*position, *others)
     left = ~same_place & ~np.isin(rows, same_id)
-    return Repeats(
-        same_place=rows[same_place], close=close_pairs_of(rows[left], position[0][left], position[1][left])
+    close = close_pairs_of(rows[left], position[0][left], position[1][left])
+    return Repeats(same_place=rows[same_place], coincidences=coincidences, close=close)
+
+
+def searched_for_places(search: Callable[[bool], list[Repeats]], n_rows: int) -> list[Repeats]:
+    """`search` is told whether positions may agree by chance. They may, if few do in the whole catalogue."""
+    found = search(True)
+    return (
+        found if sum(one.coincidences for one in found) <= MAX_CHANCE_COINCIDENCES * n_rows else search(False)
     )
 
 

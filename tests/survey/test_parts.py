@@ -14,6 +14,7 @@ from mpihod.errors import InputError
 from mpihod.io import catalogue_parts
 from mpihod.io.catalogue import Catalogue, Request, read_catalogue
 from mpihod.io.catalogue_parts import plan_parts, read_parts
+from mpihod.io.cuts import Cut
 from mpihod.io.settings import CatalogueSettings
 from mpihod.parallel.world import World
 from mpihod.pipeline.running import run_stages
@@ -113,6 +114,53 @@ def test_a_part_with_no_usable_row_is_no_fault(tmp_path):
     table["z"][:1500] = np.nan
     settings = CatalogueSettings(catalogue=write(table, tmp_path, "fits"), columns=COLUMNS)
     assert sum(map(len, in_parts_of(settings, tmp_path))) == len(read_catalogue(settings)) == 1470
+
+
+@pytest.mark.parametrize(
+    ("column", "rows", "value", "missing"),
+    [
+        ("colour", slice(1200), 99, 1176),  # files with no measurement at all
+        ("colour + z", slice(1200), 99, 1176),
+        ("colour", [1, 2999], [99, 98.5], 0),  # only the last part shows that 99 is a value
+    ],
+)
+def test_the_whole_column_tells_whether_99_is_a_flag(column, rows, value, missing, tmp_path):
+    table = galaxies()
+    table["colour"][rows] = value
+    settings = CatalogueSettings(catalogue=write(table, tmp_path, "fits"), columns=COLUMNS)
+    whole, parts = read_catalogue(settings, [column]), in_parts_of(settings, tmp_path, Request([column]))
+    assert len(whole) == 2940 - missing
+    assert np.array_equal(Catalogue.joined(parts).rows, whole.rows)
+
+
+def test_a_word_is_misspelt_only_if_no_part_has_it(tmp_path):
+    table = galaxies()
+    table["tile"] = np.repeat(["DEEP1", "DEEP2", "DEEP3"], 1000)
+    settings = CatalogueSettings(catalogue=write(table, tmp_path, "fits"), columns=COLUMNS)
+    cut = Cut(column="tile", equals=("DEEP3", "DEEP1"))
+    parts = in_parts_of(settings, tmp_path, Request([cut]))
+    assert Catalogue.joined(parts).extra[cut.key].sum() == 1960
+    with pytest.raises(InputError, match="the cut has 'DEEP4'"):
+        in_parts_of(settings, tmp_path, Request([Cut(column="tile", equals="DEEP4")]))
+
+
+@pytest.mark.parametrize(("coinciding", "left"), [(2, 2940), (4, 2936)])
+def test_positions_agree_by_chance_if_few_do_in_the_whole_catalogue(coinciding, left, tmp_path):
+    table = galaxies()
+    for name in ("ra", "dec"):
+        table[name][2 : 2 + coinciding] = table[name][1]
+    settings = CatalogueSettings(catalogue=write(table, tmp_path, "fits"), columns=COLUMNS, duplicates="drop")
+    assert sum(map(len, in_parts_of(settings, tmp_path))) == len(read_catalogue(settings)) == left
+
+
+@pytest.mark.parametrize("form", ["fits.gz", "vot"])
+def test_an_empty_file_among_large_ones_is_no_fault(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(catalogue_parts, "ROWS_PER_PART", 100)
+    table = galaxies()
+    for number, rows in enumerate(np.split(np.arange(3000), [0, 1000, 1000, 2000, 3000])):
+        table[rows].write(tmp_path / f"part{number}.{form}", format="votable" if form == "vot" else "fits")
+    settings = CatalogueSettings(catalogue=str(tmp_path / "part*"), columns=COLUMNS)
+    assert sum(map(len, in_parts_of(settings, tmp_path))) == len(read_catalogue(settings)) == 2940
 
 
 def test_ids_match_between_a_part_of_numbers_and_one_of_text(tmp_path):

@@ -51,7 +51,7 @@ def fits_sources(path: Path) -> list[Source]:
                     units=[parse_unit(unit) for unit in hdu.columns.units],
                     blocks=blocks,
                     labels=labels,
-                    n_rows=n_rows if can_skip else None,
+                    n_rows=n_rows if can_skip or not n_rows else None,
                 )
             )
     return sources

@@ -134,7 +134,8 @@ def source_in_memory(path: Path, table: Table, labels: tuple[int | str, ...] = (
         yield [table.columns[place].data for place in places]
 
     units = [parse_unit(column.unit) for column in table.itercols()]
-    return Source(path=path, names=table.colnames, units=units, blocks=blocks, labels=labels)
+    n_rows = None if len(table) else 0  # or an empty file might be given a part of its own
+    return Source(path=path, names=table.colnames, units=units, blocks=blocks, labels=labels, n_rows=n_rows)
 
 
 def row_ranges(n_rows: int, row_bytes: int, rows: slice = ALL_ROWS) -> Iterator[slice]:
