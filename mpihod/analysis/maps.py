@@ -25,6 +25,11 @@ class SampleMap:
     fwhm: float
 
     @property
+    def share(self) -> float:
+        """Of the sample's galaxies, those that the results list, and so the map is made from."""
+        return (self.view.shares or {}).get(self.sample, 1.0)
+
+    @property
     def has_enough_galaxies(self) -> bool:
         return self.view.members[self.sample].effective_count > 2 * self.settings.neighbours
 

@@ -114,21 +114,25 @@ def sides_deg(ra_deg: FloatArray, dec_deg: FloatArray) -> tuple[float, float]:
     return (east - west) * np.cos(np.radians(np.median(dec_deg))), float(np.ptp(dec_deg))
 
 
-def likely_unit(ra_deg: FloatArray, dec_deg: FloatArray) -> PositionUnit | None:
-    """The true unit of galaxies' positions that were taken as degrees, if those make no likely field."""
+def likely_unit(ra_deg: FloatArray, dec_deg: FloatArray, count: int = 0) -> PositionUnit | None:
+    """The true unit of galaxies' positions that were taken as degrees, if those make no likely field.
+
+    `count` is that of all the galaxies, if these are only some.
+    """
     if len(ra_deg) < _ENOUGH_TO_JUDGE:
         return None
     width_deg, height_deg = sides_deg(ra_deg, dec_deg)
-    if could_be_radians(ra_deg, dec_deg) and len(ra_deg) > _MAX_GALAXIES_PER_DEG2 * width_deg * height_deg:
+    is_too_dense = (count or len(ra_deg)) > _MAX_GALAXIES_PER_DEG2 * width_deg * height_deg
+    if could_be_radians(ra_deg, dec_deg) and is_too_dense:
         return "rad"
     return "hours" if could_be_hours(ra_deg) and height_deg > _MAX_HEIGHT_OVER_WIDTH * width_deg else None
 
 
-def refuse_unlikely_degrees(path: Path, ra_deg: FloatArray, dec_deg: FloatArray) -> None:
-    if unit := likely_unit(ra_deg, dec_deg):
+def refuse_unlikely_degrees(path: Path, ra_deg: FloatArray, dec_deg: FloatArray, count: int = 0) -> None:
+    if unit := likely_unit(ra_deg, dec_deg, count):
         width_deg, height_deg = sides_deg(ra_deg, dec_deg)
         raise InputError(
             f"{path}: {'the positions look like radians' if unit == 'rad' else 'RA looks like hours'}. As "
-            f"degrees, {len(ra_deg):,} galaxies would lie in a field {width_deg:.2g}° wide and "
+            f"degrees, {count or len(ra_deg):,} galaxies would lie in a field {width_deg:.2g}° wide and "
             f'{height_deg:.2g}° tall. Set position_unit = "{unit}" (or "deg", if they do).'
         )

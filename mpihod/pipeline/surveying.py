@@ -153,7 +153,9 @@ def _read_in_parts(plan: Plan, large: _LargeField, workers: Workers) -> SurveyFi
 
     def check_positions() -> None:
         if not catalogue.states_unit:
-            refuse_unlikely_degrees(catalogue.path, *positions)
+            refuse_unlikely_degrees(
+                catalogue.path, *positions, sum(len(one.numbers) for one in catalogue.parts)
+            )
         check_match(settings.name, uncut, *positions, probe_randoms(uncut))
 
     if settings.name not in plan.mocks:

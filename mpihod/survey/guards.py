@@ -9,6 +9,7 @@ import numpy as np
 from mpihod.arrays import IntArray, random_stream
 from mpihod.cosmology import Cosmology
 from mpihod.errors import InputError
+from mpihod.io.catalogue import Catalogue
 from mpihod.survey import densities
 from mpihod.survey.holes import FalseClustering, unlisted_holes
 from mpihod.survey.mismatch import check_match, check_no_overlap
@@ -95,18 +96,17 @@ def _incompleteness(field: SurveyField, selection: Selection, z: float) -> str |
 
 def _matches(field: SurveyField, selections: Mapping[str, Selection]) -> Iterator[Callable[[], None]]:
     """Comparisons of what the cuts leave of the galaxies and of the randoms."""
-    catalogue = field.catalogue
 
-    def check(sky: Footprint, rows: IntArray | slice) -> None:
+    def check(sky: Footprint, catalogue: Catalogue, rows: IntArray | slice) -> None:
         check_match(field.name, sky, catalogue.ra_deg[rows], catalogue.dec_deg[rows], probe_randoms(sky))
 
-    if len(catalogue) and field.members and (field.settings.cuts or field.settings.magnitude_limit):
-        yield partial(check, field.footprint, slice(None))
-    for sample, own in field.members.items():
-        sky = field.footprints[sample]
+    if len(field.catalogue) and field.members and (field.settings.cuts or field.settings.magnitude_limit):
+        yield partial(check, field.footprint, field.catalogue, slice(None))
+    for sample, sky in field.footprints.items():
+        catalogue, own = field.galaxies_of(sample)
         if (selections[sample].cuts or sky.area_deg2 != field.footprint.area_deg2) and len(own.index):
             in_bin = own.weight / catalogue.weight[own.index]
-            yield partial(check, sky, own.index[in_bin > in_bin.max() / 2])
+            yield partial(check, sky, catalogue, own.index[in_bin > in_bin.max() / 2])
 
 
 def _holes(field: SurveyField) -> str | None:
@@ -178,7 +178,8 @@ def _problems_in_field(
 
 
 def _count(field: SurveyField, sample: str) -> densities.FieldCount:
-    catalogue, rows, sums = field.catalogue, field.members[sample].index, field.sums[sample]
+    catalogue, members = field.galaxies_of(sample)
+    rows, sums = members.index, field.sums[sample]
     of_share = densities.count_in_cells(
         field.name,
         catalogue.ra_deg[rows],

@@ -13,13 +13,14 @@ from mpihod.io.catalogue import Catalogue
 from mpihod.io.catalogue_parts import CatalogueParts
 from mpihod.survey.masked_footprint import MaskedFootprint
 from mpihod.survey.randoms import Footprint
-from mpihod.survey.samples import GalaxyRows, Members, SampleSums, SurveyField, select_samples
+from mpihod.survey.samples import GalaxyRows, Members, SampleSums, Selected, SurveyField, select_samples
 from mpihod.survey.settings import FieldSettings
 from mpihod.survey.tiles import in_box
 from mpihod.survey.tracer import Selection
 from mpihod.workers import Workers
 
 _GALAXIES_FOR_GUARDS, _FEWEST_OF_A_PART = 200_000, 2000
+_SHARE_FOR_A_SAMPLE = 0.25  # of those numbers
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class _Thinned:
     lot: FloatArray
     share: float
 
+    def members(self, sample: str) -> Members:
+        weight = self.member_weights[sample]
+        return Members(index := np.flatnonzero(weight).astype(np.int32), weight[index])
+
 
 @dataclass(frozen=True)
 class _SelectedPart:
@@ -38,6 +43,7 @@ class _SelectedPart:
     sums: Mapping[str, SampleSums]
     removed: Mapping[str, int]
     selected: _Thinned
+    of_samples: Mapping[str, _Thinned]
     within_bounds: _Thinned  # these two are from before any cut
     beyond_bounds: _Thinned
 
@@ -64,6 +70,7 @@ def field_in_parts(
             found.sums,
             found.catalogue.removed,
             _thin(found.catalogue, found.members, np.ones(len(found.catalogue), bool), most, rng),
+            {name: _thin_sample(found, name, _SHARE_FOR_A_SAMPLE * most, number) for name in found.members},
             *(_thin(positions, {}, rows, most, rng) for rows in (inside, ~inside)),
         )
 
@@ -72,10 +79,9 @@ def field_in_parts(
     selected, removed = _pooled([one.selected for one in parts]), Counter[str]()
     for one in parts:
         removed.update(one.removed)
-    members = {
-        name: Members(index := np.flatnonzero(weight).astype(np.int32), weight[index])
-        for name, weight in selected.member_weights.items()
-    }
+    members = {name: selected.members(name) for name in selected.member_weights}
+    pooled = {name: _pooled([one.of_samples[name] for one in parts]) for name in members}
+    of_samples = {name: (one.catalogue, one.members(name)) for name, one in pooled.items()}
     sums = {name: reduce(add, (one.sums[name] for one in parts)) for name in members}
     uncut = Catalogue.joined(
         [
@@ -89,7 +95,8 @@ def field_in_parts(
         sums,
         tuple(one.galaxies for one in parts),
     )
-    return SurveyField(settings, footprint, footprints, *own, selected.share), (uncut.ra_deg, uncut.dec_deg)
+    field = SurveyField(settings, footprint, footprints, *own, selected.share, of_samples)
+    return field, (uncut.ra_deg, uncut.dec_deg)
 
 
 def _thin(
@@ -106,6 +113,15 @@ def _thin(
         weight[one.index] = one.weight
         weights[name] = weight[kept]
     return _Thinned(catalogue.subset(kept, "thinned"), weights, lot[kept], share)
+
+
+def _thin_sample(found: Selected, sample: str, most: float, part: int) -> _Thinned:
+    whole, members = found.catalogue, found.members[sample]
+    lot = random_stream(0, "a sample for the guards", part).random(len(members.index))
+    kept = lot < (share := most / max(len(lot), most))
+    rows = members.index[kept]
+    catalogue = Catalogue(whole.ra_deg[rows], whole.dec_deg[rows], whole.weight[rows])
+    return _Thinned(catalogue, {sample: members.weight[kept]}, lot[kept], share)
 
 
 def _pooled(parts: Sequence[_Thinned]) -> _Thinned:

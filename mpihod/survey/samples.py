@@ -97,6 +97,7 @@ class SurveyField:
     """A field's selected galaxies. The mappings are by sample, for the samples that take from it.
 
     Of a catalogue that was read in parts, `catalogue` and `members` hold only a fair `share`, for the guards.
+    That may hold too few of a rare sample, so each has a share of its own in `of_samples`.
     """
 
     settings: FieldSettings
@@ -107,6 +108,7 @@ class SurveyField:
     sums: Mapping[str, SampleSums]
     parts: tuple[GalaxyRows, ...]
     share: float = 1.0
+    of_samples: Mapping[str, tuple[Catalogue, Members]] | None = None  # with positions and weights alone
 
     @property
     def name(self) -> str:
@@ -116,8 +118,12 @@ class SurveyField:
     def n_selected(self) -> int:
         return sum(len(one.positions) for one in self.parts)
 
+    def galaxies_of(self, sample: str) -> tuple[Catalogue, Members]:
+        return self.of_samples[sample] if self.of_samples else (self.catalogue, self.members[sample])
+
     def counted(self, sample: str) -> FloatArray:
-        return _counted(self.settings, self.catalogue, self.members[sample])
+        """For each of `galaxies_of` it."""
+        return _counted(self.settings, *self.galaxies_of(sample))
 
     @cached_property
     def mass_limit(self) -> MassLimit | None:

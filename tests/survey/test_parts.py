@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mpihod
+from mpihod.analysis.maps import overdensity_maps
+from mpihod.config.reading import read_job
 from mpihod.errors import InputError
 from mpihod.io import catalogue_parts
 from mpihod.io.catalogue import Catalogue, Request, read_catalogue
@@ -17,8 +19,11 @@ from mpihod.io.catalogue_parts import plan_parts, read_parts
 from mpihod.io.cuts import Cut
 from mpihod.io.settings import CatalogueSettings
 from mpihod.parallel.world import World
+from mpihod.pipeline.analysing import findings_of
+from mpihod.pipeline.inspecting import describe_job
 from mpihod.pipeline.running import run_stages
 from mpihod.pipeline.workers import ScratchWorkers
+from mpihod.report.figures import overdensity
 from mpihod.results import field_view
 from mpihod.statistics import layout, sorting
 from mpihod.survey import in_parts
@@ -258,3 +263,60 @@ def test_a_survey_in_parts_batches_and_tiles_is_measured_as_the_whole_one(tmp_pa
     assert np.array_equal(
         view.galaxies.patch, full.galaxies.patch[np.isin(full.catalogue_rows, view.catalogue_rows)]
     )
+
+
+SMALL_JOB = """
+units = "Msun,Mpc"
+cosmology = "Planck18"
+samples = [{ name = "rare", z = [0.4, 0.8], cuts = [{ column = "colour", min = 0.5 }] }]
+[report]
+overdensity = { fwhm = 20 }
+[model]
+fit = []
+[clustering]
+theta_deg = [0.02, 0.1]
+bins = 3
+patches = 12
+[[fields]]
+catalogue = "galaxies.fits"
+columns = { ra = "ra", dec = "dec", z = "z" }
+z_error = 0.001
+box = { ra_deg = [10, 12], dec_deg = [0, 2] }
+"""
+
+
+def small_job(folder, table):
+    write(table, folder, "fits")
+    (job := folder / "job.toml").write_text(SMALL_JOB)
+    return job
+
+
+def test_the_guards_see_enough_of_a_rare_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(in_parts, "_GALAXIES_FOR_GUARDS", 4000)
+    monkeypatch.setattr(in_parts, "_FEWEST_OF_A_PART", 1)
+    monkeypatch.setattr(catalogue_parts, "ROWS_PER_PART", 20_000)
+    table = galaxies(100_000)
+    table["colour"] *= 0.52 * (table["ra"] < 11)
+    with pytest.raises(InputError, match="of the footprint has no galaxies"):
+        describe_job(small_job(tmp_path, table), tmp_path / "out")
+
+
+def test_radians_are_told_by_the_density_of_all_the_galaxies(tmp_path, monkeypatch):
+    monkeypatch.setattr(in_parts, "_GALAXIES_FOR_GUARDS", 500)
+    monkeypatch.setattr(in_parts, "_FEWEST_OF_A_PART", 1)
+    table = galaxies()
+    table["ra"], table["dec"] = np.radians(table["ra"]) / 2, np.radians(table["dec"])
+    with pytest.raises(InputError, match="look like radians. As degrees, 2,940 galaxies"):
+        describe_job(small_job(tmp_path, table), tmp_path / "out")
+
+
+def test_a_map_says_what_share_of_a_sample_it_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(field_view, "_MOST_MEMBERS", 300)
+    job = small_job(tmp_path, galaxies())
+    assert run_stages(job, tmp_path / "out", "measure", World()) == 0
+    results = mpihod.open_results(tmp_path / "out")
+    findings, share = findings_of(read_job(job), results), results.fields[0].shares["rare"]
+    table, figure, _ = overdensity.pieces(findings)
+    assert all(f"only a random {100 * share:.3g}% of" in one.caption for one in (table, figure))
+    peaks = overdensity.peak_table(overdensity_maps(findings)["rare"], results.units)
+    assert 0.25 < share < 0.35 and set(peaks["share"]) == {share}

@@ -42,6 +42,7 @@ def pieces(findings: Findings) -> Iterator[Piece]:
         )
         if left_out := ", ".join(one.view.name for one in every if not one.has_enough_galaxies):
             caption += f" Too few galaxies for a map: {left_out}."
+        caption += "".join(map(_note_on_share, maps))
         yield table_piece(f"peaks_{sample}", SECTION, caption, partial(peak_table, maps, units))
         for one in maps:
             name = f"overdensity_{sample}_{one.view.name}"
@@ -49,7 +50,7 @@ def pieces(findings: Findings) -> Iterator[Piece]:
                 f"The density contrast of the sample {label} in field {one.view.name}, from each "
                 f"point's {one.settings.neighbours} nearest galaxies. Peaks are numbered, and the highest is "
                 "enlarged. The circle is the FWHM of the smoothing, and grey is outside the footprint."
-            )
+            ) + _note_on_share(one)
             yield figure_piece(name, SECTION, caption, partial(draw_map, one, length), slow=True)
             yield Piece(
                 name=f"{name} image",
@@ -61,6 +62,11 @@ def pieces(findings: Findings) -> Iterator[Piece]:
             )
 
 
+def _note_on_share(one: SampleMap) -> str:
+    note = f" In field {one.view.name}, this counts only a random {100 * one.share:.3g}% of the sample."
+    return note if one.share < 1 else ""
+
+
 def peak_table(maps: Sequence[SampleMap], units: str) -> Table:
     rows = [
         (one.view.name, number, *asdict(peak).values(), one.fwhm_used)
@@ -69,6 +75,8 @@ def peak_table(maps: Sequence[SampleMap], units: str) -> Table:
     ]
     names = ("field", "peak", *Peak.__dataclass_fields__, "fwhm")
     table = Table(rows=rows or None, names=names, meta={"units": units})
+    if any(one.share < 1 for one in maps):
+        table["share"] = [one.share for one in maps for _ in one.peaks]
     table.sort("contrast", reverse=True)
     return table
 
@@ -79,6 +87,8 @@ def fits_image(one: SampleMap, length: str) -> tuple[bytes]:
     header["NEIGHBRS"] = (one.settings.neighbours, "rank of the nearest neighbour")
     header["FWHM"] = (one.image.fwhm_deg, "[deg] of the Gaussian smoothing")
     header["FWHM_COM"] = (one.fwhm_used, f"[{length}] the same, comoving")
+    if one.share < 1:
+        header["SHARE"] = (one.share, "of the sample's galaxies that were used")
     content = io.BytesIO()
     fits.PrimaryHDU(one.image.contrast.astype(np.float32), header).writeto(content)
     return (content.getvalue(),)
