@@ -33,10 +33,13 @@ class SurveyRecord:
     blocks: tuple[BlockPlan, ...]
     digests: Mapping[str, str]  # of all that each correlation's measurement takes from here, by its label
     batch: tuple[str, ...]  # the keys of the terms that were missing, and are counted together
+    regions: tuple[int, ...]  # of those terms, by which their chunks are numbered
     chunks: int  # of the batch
 
     def chunk_task(self, number: int) -> Task:
-        return Task("pairs", str(number), hashlib.sha256(" ".join(self.batch).encode()).hexdigest())
+        return Task(
+            "pairs", str(number), hashlib.sha256(repr((self.batch, self.regions)).encode()).hexdigest()
+        )
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,8 @@ def _record(
         )
         digests[label_of(names)] = hashlib.sha256(as_hdf5(own)).hexdigest()
     chunks = chunks_of((counts.terms[key] for key in batch), counts.regions)
-    return SurveyRecord(survey.tracers, flags, counts.blocks, digests, batch, len(chunks))
+    regions = tuple(counts.terms[key].region for key in batch)
+    return SurveyRecord(survey.tracers, flags, counts.blocks, digests, batch, regions, len(chunks))
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,15 @@ class ScratchWorkers(Workers):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
+    def map(self, title: str, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """It heeds a signal between items. A command that is cut off would leave its files behind."""
+        return World().map(function, items)
+
     def keep(self, rows: np.ndarray) -> ArrayFile:
-        return ArrayFile.written(self._folder, rows)
+        try:
+            return ArrayFile.written(self._folder, rows)
+        except OSError as error:  # a failed write does not say which disk is full
+            raise OSError(error.errno, error.strerror, str(self._folder)) from error
 
     def discard(self, kept: Iterable[Rows]) -> None:
         for path in _paths(kept):

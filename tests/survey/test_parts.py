@@ -1,6 +1,10 @@
 """A catalogue that is read in parts gives what it gives when it is read whole."""
 
+import errno
 import re
+import tempfile
+from pathlib import Path
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -13,11 +17,13 @@ import mpihod
 from mpihod.analysis.maps import overdensity_maps
 from mpihod.config.reading import read_job
 from mpihod.errors import InputError
+from mpihod.interrupts import Interrupted
 from mpihod.io import catalogue_parts
 from mpihod.io.catalogue import Catalogue, Request, read_catalogue
 from mpihod.io.catalogue_parts import plan_parts, read_parts
 from mpihod.io.cuts import Cut
 from mpihod.io.settings import CatalogueSettings
+from mpihod.parallel import world
 from mpihod.parallel.world import World
 from mpihod.pipeline.analysing import findings_of
 from mpihod.pipeline.inspecting import describe_job
@@ -320,3 +326,51 @@ def test_a_map_says_what_share_of_a_sample_it_counts(tmp_path, monkeypatch):
     assert all(f"only a random {100 * share:.3g}% of" in one.caption for one in (table, figure))
     peaks = overdensity.peak_table(overdensity_maps(findings)["rare"], results.units)
     assert 0.25 < share < 0.35 and set(peaks["share"]) == {share}
+
+
+def test_check_heeds_a_signal_and_names_the_folder_that_is_full(tmp_path, monkeypatch):
+    job, scratch = small_job(tmp_path, galaxies()), tmp_path / "temporary"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(world, "stop_requested", lambda: any(scratch.glob("*/*")))
+        describe_job(job, tmp_path / "out")
+    monkeypatch.setattr(Path, "write_bytes", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    with pytest.raises(OSError, match=f"No space left: '{scratch}"):
+        describe_job(job, tmp_path / "out")
+    assert not any(scratch.iterdir())
+
+
+TWO_FIELDS = """
+units = "Msun,Mpc"
+cosmology = "Planck18"
+samples = [{ name = "a", z = [0.4, 0.8], fields = ["a"] }, { name = "b", z = [0.4, 0.8], fields = ["b"] }]
+[clustering]
+theta_deg = [0.02, 0.1]
+bins = 2
+patches = 8
+errors = "poisson"
+"""
+FIELD = """
+[[fields]]
+name = "{0}"
+catalogue = "galaxies.fits"
+columns = {{ ra = "ra", dec = "dec", z = "z" }}
+z_error = 0.0
+box = {{ ra_deg = [{1}, {2}], dec_deg = [0, 2] }}
+n_randoms = 5000
+"""
+
+
+def test_a_stopped_count_resumes_rightly_after_the_fields_change_places(tmp_path, monkeypatch):
+    write(galaxies(), tmp_path, "fits")
+    job, fields = tmp_path / "job.toml", [FIELD.format("a", 10, 11), FIELD.format("b", 11, 12)]
+    job.write_text(TWO_FIELDS + "".join(fields))
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(world, "stop_requested", lambda: len(list(tmp_path.glob("*/tasks/pairs-*.h5"))) > 1)
+        run_stages(job, tmp_path / "resumed", "measure", World())
+    job.write_text(TWO_FIELDS + "".join(fields[::-1]))
+    for name in ("resumed", "fresh"):
+        assert run_stages(job, tmp_path / name, "measure", World()) == 0
+    resumed, fresh = (mpihod.open_results(tmp_path / name).measurements for name in ("resumed", "fresh"))
+    assert all(np.array_equal(resumed[name].w, fresh[name].w) for name in "ab")
