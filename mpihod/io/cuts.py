@@ -104,7 +104,7 @@ def within(values: FloatArray, lo: float | None, hi: float | None) -> BoolArray:
 
 def _words(path: Path, column: TableColumn, named: Sequence[str]) -> np.ndarray:
     """The cells. A misspelling, in them or in the cut, is refused, but "Sb" is not taken for "SB"."""
-    if column.dtype.kind not in "OSU" or column.ndim > 1:
+    if column.ndim > 1 or not in_any_row(column, "is text", column.dtype.kind in "OSU", matters_here=True):
         raise InputError(f"{path}: column {column.name!r} holds no text. Write numbers without quotes.")
     cells = as_text(column)
     others = {_loosely(cell): cell for cell in np.unique(cells).tolist() if cell not in named}

@@ -155,6 +155,13 @@ def test_a_word_is_misspelt_only_if_no_part_has_it(tmp_path):
         in_parts_of(settings, tmp_path, Request([Cut(column="tile", equals="DEEP4")]))
 
 
+def test_a_column_of_words_may_be_blank_in_a_whole_file(tmp_path):
+    table, cut = galaxies(), Cut(column="kind", excludes="star")
+    table["kind"] = np.repeat(["", "star"], [2400, 600])
+    settings = CatalogueSettings(catalogue=write(table, tmp_path, "several.csv"), columns=COLUMNS)
+    assert Catalogue.joined(in_parts_of(settings, tmp_path, Request([cut]))).extra[cut.key].sum() == 2352
+
+
 @pytest.mark.parametrize(("coinciding", "left"), [(2, 2940), (4, 2936)])
 def test_positions_agree_by_chance_if_few_do_in_the_whole_catalogue(coinciding, left, tmp_path):
     table = galaxies()
