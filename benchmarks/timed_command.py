@@ -2,7 +2,7 @@
 
     python benchmarks/timed_command.py TIMES.json measure JOB.toml
 
-The records in the output folder lack the hashing of the inputs, and the writing of those records.
+The records in the output folder lack the hashing of inputs, the deleting of scratch, and their own writing.
 """
 
 import json

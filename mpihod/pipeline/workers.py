@@ -82,21 +82,10 @@ class RankWorkers(ScratchWorkers):
         return with_progress(self._world, title, run, range(len(items)))
 
     def discard(self, kept: Iterable[Rows]) -> None:
-        if paths := _paths(kept):
-            self._unlink(paths)
+        self._world.map(Path.unlink, _paths(kept))  # a file system takes time to free a gigabyte
 
     def discard_all(self) -> None:
-        self._unlink(self._world.from_root(lambda: list(self._folder.iterdir())))
-
-    def _unlink(self, paths: Sequence[Path]) -> None:
-        """A file system takes time to free a gigabyte."""
-
-        def unlink(share: int) -> None:
-            with self._store.running(Task(SPREAD_STAGE, f"{self._maps}.scratch-{share}", self._key)):
-                for path in paths[share :: self._world.size]:
-                    path.unlink()
-
-        self._world.map(unlink, range(min(self._world.size, len(paths))))
+        self._world.map(Path.unlink, self._world.from_root(lambda: list(self._folder.iterdir())))
 
 
 def _paths(kept: Iterable[Rows]) -> list[Path]:
