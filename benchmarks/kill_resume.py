@@ -23,10 +23,11 @@ from outputs import differing_files, output_files
 
 from mpihod.io.files import PARTIAL_FILES
 
+# With fewer patches, adding up and resampling would be over before a kill could land.
 SMALL_JOB = """
 units = "Msun,Mpc"
 cosmology = { omega_m = 0.3, omega_b = 0.049, h = 0.7, sigma8 = 0.8, n_s = 0.96 }
-clustering = { theta_deg = [0.003, 0.1], bins = 6, patches = 16 }
+clustering = { theta_deg = [0.003, 0.1], bins = 6, patches = 200, errors = "patch_bootstrap" }
 model = { two_halo = "linear", projection = "limber" }
 priors = { sigma_log_m = 0.3, log_m0 = 11.8, alpha = 1.05 }
 sampler = { walkers = 12, ensembles = 2, max_steps = 200, min_ess = 1e9 }

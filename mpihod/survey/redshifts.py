@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from mpihod.arrays import BoolArray, FloatArray, IntArray
@@ -151,6 +152,14 @@ class RedshiftSums:
         return basis @ terms * kept
 
 
+def _in_cells(chunk: Redshifts, z_edges: FloatArray, rows: BoolArray) -> FloatArray | csr_array:
+    """Probabilities of shape (row, cell), for rows within the edges. An exact redshift has only one."""
+    if not isinstance(chunk, GaussianRedshifts) or chunk.sigma.any():
+        return np.diff(chunk.below(z_edges, rows))
+    cell = np.searchsorted(z_edges, chunk.z[rows], side="right") - 1
+    return csr_array((np.ones(len(cell)), cell, np.arange(len(cell) + 1)), (len(cell), len(z_edges) - 1))
+
+
 def weigh_by_redshift(
     chunks: Iterable[Redshifts],
     weight: FloatArray,
@@ -171,7 +180,7 @@ def weigh_by_redshift(
             member = in_bin >= MIN_PROBABILITY
             index, in_bin = chunk.index[member], in_bin[member]
             probability[z_bin][index] = in_bin
-            in_cell = np.diff(chunk.below(edges[z_bin], member))
+            in_cell = _in_cells(chunk, edges[z_bin], member)
             for sample in (number for number, its_bin in enumerate(z_bins) if its_bin == z_bin):
                 own = weight[index] * eligible[sample][index]
                 sharp = float((own * in_bin) @ is_sharp[member])
