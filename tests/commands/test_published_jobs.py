@@ -185,7 +185,7 @@ CLUSTERING = "[clustering]\ntheta_deg = [0.005, 0.1]\nbins = 4\npatches = 16\n"
 
 
 def test_unclustered_points_give_no_hod(folder, capsys):
-    assert run(folder, poisson_field(folder, "a", 10, 2500) + CLUSTERING) == 2
+    assert run(folder, poisson_field(folder, "a", 10, 3500) + CLUSTERING) == 2
     assert "No clustering is detected in 'a'" in capsys.readouterr().out
     results = mpihod.open_results(folder / "out")
     assert not results.fits and list(results.measurements) == ["a"]
