@@ -14,8 +14,6 @@ from mpihod.statistics.abundance import ABUNDANCE
 from mpihod.statistics.data_vector import Block
 from mpihod.survey.tracer import Tracer
 
-MOST_BINS_FOR_CORRFUNC = 40  # of w(θ). A kernel needs more.
-
 JobTable = Mapping[str, Any]  # as `Results.job` holds it
 Item = TypeVar("Item")
 Fact = TypeVar("Fact", bound=Hashable)
@@ -91,10 +89,8 @@ def data_facts(findings: Findings, job: JobTable) -> DataFacts:
         has_random_redshifts=any(with_redshifts),
         may_shuffle=not all(with_redshifts)
         or any(one.cuts or any(one.samples[0].limited_by) for one in series),
-        uses_corrfunc=any(
-            name != "wtheta" or not (blocks[0].curve or len(blocks[0].values) > MOST_BINS_FOR_CORRFUNC)
-            for name, blocks in counted.items()
-        ),
+        uses_corrfunc=bool(results.simulations)  # it counts all pairs in their box
+        or any(part.counts.used_corrfunc for block in statistics for part in block.fields),
     )
 
 

@@ -132,7 +132,7 @@ COUNTS = Group(
     "Counts",
     PatchCounts,
     {"patch_pairs": ARRAY, "dd": ARRAY, "dr": ARRAY, "rr": ARRAY, "galaxy_sums": ARRAY, "random_sums": ARRAY},
-    optional={"bootstraps": BOOTSTRAPS, "second": SECOND_SAMPLE},
+    optional={"bootstraps": BOOTSTRAPS, "second": SECOND_SAMPLE, "used_corrfunc": BOOLEAN},
 )
 FIELD_PART = Group(
     "Field part", FieldPart, {"name": TEXT, "n_galaxies": NUMBER, "values": ARRAY, "counts": COUNTS}

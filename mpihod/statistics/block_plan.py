@@ -56,6 +56,7 @@ class FieldPlan:
             rr=aligned("rr"),
             bootstraps=drawn,
             second=second,
+            used_corrfunc=any(one.used_corrfunc for one in found.values()),
         )
 
 

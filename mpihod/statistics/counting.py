@@ -31,12 +31,17 @@ class _Tally:
         self.term, drawn = term, term.first.resampled_weight
         self.rows = defaultdict[int, FloatArray](lambda: np.zeros(term.binning.cells))
         self.bootstrap = None if drawn is None else np.zeros((len(drawn), term.binning.cells))
+        self._used_corrfunc = False
+
+    def count(self, first: Points, second: Points | None, binning: Binning) -> FloatArray:
+        self._used_corrfunc |= self.term.statistic.uses_corrfunc(first, second, binning)
+        return self.term.statistic.count(first, second, binning)
 
     def sums(self, patch: int) -> PairSums:
         filled = {partner: counts for partner, counts in self.rows.items() if counts.any()}
         patch_pairs = np.array([sorted((patch, partner)) for partner in filled], dtype=int).reshape(-1, 2)
         counts = np.reshape(list(filled.values()), (-1, self.term.binning.cells))
-        return PairSums(patch_pairs, counts, self.bootstrap)
+        return PairSums(patch_pairs, counts, self.bootstrap, self._used_corrfunc)
 
 
 class _Counter(ABC):
@@ -121,7 +126,7 @@ class _InThinBins(_Counter):
             return
         if others is not None and not len(others := self._facing(others, own)):
             return
-        self._tally.rows[patch][self._bins] += self.term.statistic.count(own, others, self._binning)
+        self._tally.rows[patch][self._bins] += self._tally.count(own, others, self._binning)
 
     def _facing(self, points: Points, partners: Points) -> Points:
         near = points.take(near_box(points, self.reach, box := box_round(partners)))
@@ -150,14 +155,14 @@ class _PairByPair(_Counter):
         return points.take(near_box(points, self.term.statistic.reach(points, binning), box))
 
     def _pairs(self, first: Points, second: Points | None) -> FloatArray:
-        statistic, subsets, edges = self.term.statistic, self.term.subsets, self._binning.edges
+        count, subsets, edges = self._tally.count, self.term.subsets, self._binning.edges
         if subsets == 1 or len(first) * len(first if second is None else second) < _FEWEST_PAIRS_TO_SPLIT:
-            return statistic.count(first, second, self._binning)
+            return count(first, second, self._binning)
         boundary = max(int(np.searchsorted(edges, _UNSPLIT_REACH * edges[-1], side="right")) - 1, 0)
         close, wide = (replace(self._binning, edges=own) for own in (edges[: boundary + 1], edges[boundary:]))
         seconds: list[Points] | list[None] = [None] * subsets if second is None else _split(second, subsets)
         pairs = zip(_split(first, subsets), seconds, strict=True)
-        counts = subsets * np.sum([statistic.count(*pair, wide) for pair in pairs], axis=0)
+        counts = subsets * np.sum([count(*pair, wide) for pair in pairs], axis=0)
         if not boundary:
             return counts
         if second is not None:
@@ -165,7 +170,7 @@ class _PairByPair(_Counter):
                 self._near(first, close, box_round(second)),
                 self._near(second, close, box_round(first)),
             )
-        return np.append(statistic.count(first, second, close), counts)
+        return np.append(count(first, second, close), counts)
 
 
 def _split(randoms: Points, subsets: int) -> list[Points]:

@@ -44,6 +44,7 @@ class PatchCounts:
     random_sums: FloatArray
     bootstraps: Bootstraps | None = None
     second: SecondSample | None = None
+    used_corrfunc: bool | None = None  # for any of these pairs. Older results do not say.
 
     @property
     def covered_patches(self) -> int:

@@ -122,6 +122,10 @@ class PairStatistic(Statistic):
     def resampled_counts(self, first: Points, second: Points | None, binning: Binning) -> FloatArray:
         """`count` in each galaxy bootstrap, of shape (realisation, cell)."""
 
+    def uses_corrfunc(self, first: Points, second: Points | None, binning: Binning) -> bool:
+        """Whether `count` hands these pairs to Corrfunc, which a paper should then cite."""
+        return False
+
     def binning(self, settings: ClusteringSettings, fewest_pairs_per_deg2: float) -> Binning:
         return Binning(log_edges(self.scale_range(settings), settings.bins))
 

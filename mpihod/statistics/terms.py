@@ -54,6 +54,7 @@ class PairSums:
     patch_pairs: IntArray  # (patch pair, 2), the lower patch first; only those that hold pairs
     counts: FloatArray  # (patch pair, cell)
     bootstrap: FloatArray | None = None  # (realisation, cell)
+    used_corrfunc: bool = False
 
 
 def chunks_of(terms: Iterable[Term], regions: Sequence[Region]) -> list[Chunk]:
@@ -88,5 +89,6 @@ def added_up(chunks: Iterable[Mapping[str, PairSums]]) -> dict[str, PairSums]:
         counts = np.zeros((len(firsts), parts[0].counts.shape[1]))
         np.add.at(counts, rows, np.vstack([one.counts for one in parts]))
         drawn = [one.bootstrap for one in parts if one.bootstrap is not None]
-        merged[key] = PairSums(every[firsts], counts, np.sum(drawn, axis=0) if drawn else None)
+        used_corrfunc = any(one.used_corrfunc for one in parts)
+        merged[key] = PairSums(every[firsts], counts, np.sum(drawn, axis=0) if drawn else None, used_corrfunc)
     return merged

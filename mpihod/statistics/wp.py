@@ -101,12 +101,16 @@ class ProjectedCorrelation(PairStatistic):
         assert points.distance is not None and binning.pi_max
         return _widest_chords(points.distance, binning.edges[-1], binning.pi_max)
 
+    def uses_corrfunc(self, first: Points, second: Points | None, binning: Binning) -> bool:
+        return second is None or len(first) * len(second) >= _FEWEST_PAIRS_FOR_CORRFUNC
+
     def count(self, first: Points, second: Points | None, binning: Binning) -> FloatArray:
         assert binning.pi_max
-        if second is not None and len(first) * len(second) < _FEWEST_PAIRS_FOR_CORRFUNC:
-            fewer, more = sorted((first, second), key=len)
-            return fewer.weights @ self.counts_per_point(fewer, more, binning)
-        return projected_pair_counts(first, second, binning.edges, binning.pi_max, binning.layers)
+        if self.uses_corrfunc(first, second, binning):
+            return projected_pair_counts(first, second, binning.edges, binning.pi_max, binning.layers)
+        assert second is not None
+        fewer, more = sorted((first, second), key=len)
+        return fewer.weights @ self.counts_per_point(fewer, more, binning)
 
     def counts_per_point(self, first: Points, second: Points, binning: Binning) -> FloatArray:
         return _weighted_neighbours(first, second, second.weights[:, np.newaxis], binning)[..., 0]

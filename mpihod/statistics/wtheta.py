@@ -49,9 +49,12 @@ class AngularCorrelation(PairStatistic):
     def reach(self, points: Points, binning: Binning) -> float:
         return float(chord(binning.edges[-1]))
 
-    def count(self, first: Points, second: Points | None, binning: Binning) -> FloatArray:
+    def uses_corrfunc(self, first: Points, second: Points | None, binning: Binning) -> bool:
         pairs = len(first) * len(first if second is None else second)
-        if binning.cells <= _MOST_BINS_FOR_CORRFUNC and pairs >= _FEWEST_PAIRS_FOR_CORRFUNC:
+        return binning.cells <= _MOST_BINS_FOR_CORRFUNC and pairs >= _FEWEST_PAIRS_FOR_CORRFUNC
+
+    def count(self, first: Points, second: Points | None, binning: Binning) -> FloatArray:
+        if self.uses_corrfunc(first, second, binning):
             return angular_pair_counts(first, second, chord(binning.edges))
         if second is None:
             return first.weights @ self.counts_per_point(first, first, binning) / 2

@@ -20,11 +20,9 @@ from mpihod.inference.unseen_density import with_unseen_density
 from mpihod.parallel.store import Store
 from mpihod.pipeline.analysing import findings_of
 from mpihod.pipeline.outputs import Outputs
-from mpihod.report import methods_data
 from mpihod.report.methods import bibliography, cited_keys, methods_latex, references_of
 from mpihod.report.methods_fits import problem_of, terms_of
 from mpihod.report.methods_priors import formula_latex
-from mpihod.statistics import wtheta
 from mpihod.statistics.data_vector import DataVector
 from mpihod.survey.tracer import ColumnRange
 
@@ -108,7 +106,7 @@ def test_every_citation_of_the_template_has_an_entry_with_its_year():
         ),
         ("joint_bins", "limber1953 sinha2020 behroozi2010 groth1977", "kaiser1987 zheng2007 hatfield2016"),
         ("spectroscopic", "davis1983 percival2022 wedderburn1974", "kaiser1987 limber1953 more2015"),
-        ("published", "geach2012 parno2018", "landy1993 groth1977 sinha2020 wedderburn1974 coles1991"),
+        ("published", "geach2012 parno2018 sinha2020", "landy1993 groth1977 wedderburn1974 coles1991"),
     ],
 )
 def test_a_run_cites_only_its_own_methods(request, run, used, unused):
@@ -212,8 +210,17 @@ def test_the_terms_that_are_described_are_those_of_the_likelihood(
     assert terms.unseen_density == (with_unseen_density(likelihood) is not likelihood)
 
 
-def test_corrfunc_is_cited_for_the_bins_that_it_counts():
-    assert methods_data.MOST_BINS_FOR_CORRFUNC == wtheta._MOST_BINS_FOR_CORRFUNC
+def test_corrfunc_is_not_cited_if_it_counted_nothing(joint_bins, published):
+    def by_other_means(block):
+        parts = (replace(one, counts=replace(one.counts, used_corrfunc=False)) for one in block.fields)
+        return replace(block, fields=tuple(parts))
+
+    measurements = {
+        name: replace(one, data=DataVector(tuple(map(by_other_means, one.data.blocks))))
+        for name, one in joint_bins.findings.results.measurements.items()
+    }
+    for run, results in ((joint_bins, {"measurements": measurements}), (published, {"simulations": {}})):
+        assert "Corrfunc" in text_of(run) and "Corrfunc" not in written(as_if(run, results))
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,9 @@ def written(tmp_path_factory):
 
 
 def assert_close(found, expected, path=""):
-    if dataclasses.is_dataclass(expected):
+    if path.endswith(".used_corrfunc"):
+        assert found is None, "format 1 did not record it"
+    elif dataclasses.is_dataclass(expected):
         for name in (field.name for field in dataclasses.fields(expected)):
             assert_close(getattr(found, name), getattr(expected, name), f"{path}.{name}")
     elif isinstance(expected, tuple):

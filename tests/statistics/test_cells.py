@@ -1,5 +1,7 @@
 """Wide angles counted in cells, against the count of every pair."""
 
+from unittest.mock import Mock
+
 import brute_force
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from small_surveys import Counted, around, field, given_sky
 import mpihod
 from mpihod.errors import InputError
 from mpihod.sphere import chord, unit_vectors
-from mpihod.statistics import cell_levels, methods
+from mpihod.statistics import cell_levels, methods, pairs
 from mpihod.statistics.cells import CellCounter
 from mpihod.statistics.points import Points
 
@@ -118,6 +120,26 @@ def test_cells_add_under_a_tenth_of_the_error_bar(cells_for_small_surveys, estim
         error_ratios.append(in_cells.errors / exact.errors)
     assert 0 < np.abs(shifts).max() < 0.1
     assert error_ratios == pytest.approx(np.ones_like(error_ratios), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("randoms", "settings", "expected"),
+    [
+        (6000, {}, True),
+        (6000, {"exact_randoms": False}, False),
+        (6000, {"estimator": "kernel"}, False),
+        (600, {}, False),
+    ],
+    ids=["pair by pair", "all in cells", "fine bins", "few points"],
+)
+def test_the_counts_say_whether_corrfunc_was_called(
+    cells_for_small_surveys, monkeypatch, randoms, settings, expected
+):
+    monkeypatch.setattr(pairs, "_extension", corrfunc := Mock(wraps=pairs._extension))
+    rng = np.random.default_rng(0)
+    own = field(rng.random((2, 600)), np.ones(600), given_sky(rng.random((2, randoms))))
+    (part,) = Counted(own, theta_deg=(0.2, 0.5), bins=2, **settings).block().fields
+    assert part.counts.used_corrfunc == corrfunc.called == expected
 
 
 def far_squares(galaxies, randoms):
