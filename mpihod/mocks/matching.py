@@ -155,6 +155,9 @@ def _first_nested(recipe: MockRecipe, candidates: Iterable[Truths]) -> Truths:
 
 def _mock_field(field: SurveyField, selection: Selection) -> MockField:
     catalogue, members = field.catalogue, field.members[selection.name]
+    if field.of_samples and len(members.index) < _TYPICAL_GALAXIES:  # too few are in the share of all parts
+        catalogue, members = field.of_samples[selection.name]
+        field = replace(field, catalogue=catalogue)
     settings, cuts = (
         field.settings.model_copy(update=_NO_SELECTION),
         (cuts_of_field(field.settings), cuts_of_sample(selection)),

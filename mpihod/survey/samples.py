@@ -108,7 +108,7 @@ class SurveyField:
     sums: Mapping[str, SampleSums]
     parts: tuple[GalaxyRows, ...]
     share: float = 1.0
-    of_samples: Mapping[str, tuple[Catalogue, Members]] | None = None  # with positions and weights alone
+    of_samples: Mapping[str, tuple[Catalogue, Members]] | None = None  # positions, weights and redshifts
 
     @property
     def name(self) -> str:

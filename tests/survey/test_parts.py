@@ -23,11 +23,15 @@ from mpihod.io.catalogue import Catalogue, Request, read_catalogue
 from mpihod.io.catalogue_parts import plan_parts, read_parts
 from mpihod.io.cuts import Cut
 from mpihod.io.settings import CatalogueSettings
+from mpihod.mocks.matching import _mock_field
 from mpihod.parallel import world
+from mpihod.parallel.store import Store
 from mpihod.parallel.world import World
 from mpihod.pipeline.analysing import findings_of
 from mpihod.pipeline.inspecting import describe_job
+from mpihod.pipeline.plan import make_plan
 from mpihod.pipeline.running import run_stages
+from mpihod.pipeline.surveying import survey_alone
 from mpihod.pipeline.workers import ScratchWorkers
 from mpihod.report.figures import overdensity
 from mpihod.results import field_view
@@ -312,6 +316,22 @@ def test_the_guards_see_enough_of_a_rare_sample(tmp_path, monkeypatch):
     table["colour"] *= 0.52 * (table["ra"] < 11)
     with pytest.raises(InputError, match="of the footprint has no galaxies"):
         describe_job(small_job(tmp_path, table), tmp_path / "out")
+
+
+def test_mocks_take_the_weights_and_redshift_errors_of_a_rare_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(in_parts, "_GALAXIES_FOR_GUARDS", 1500)
+    monkeypatch.setattr(in_parts, "_FEWEST_OF_A_PART", 1)
+    monkeypatch.setattr(catalogue_parts, "ROWS_PER_PART", 20_000)
+    table = galaxies(100_000)
+    table["colour"] = np.arange(len(table)) % 700 == 1
+    table["dz"] = np.where(table["colour"], 0.002, 0.001) * (1 + np.abs(table["z"]))
+    job = small_job(tmp_path, table)
+    job.write_text(SMALL_JOB.replace('"z" }\nz_error = 0.001', '"z", z_error = "dz", weight = "w" }'))
+    survey, _ = survey_alone(make_plan(read_job(job)), Store(tmp_path / "out"))
+    assert len(survey.fields[0].members["rare"].index) < 5, "among the fair share of all galaxies"
+    mock = _mock_field(survey.fields[0], survey.selections["rare"])
+    assert mock.z_error == pytest.approx(0.002)
+    assert len(set(mock.weight)) > 50 and mock.weight.std() == pytest.approx(12**-0.5, rel=0.2)
 
 
 def test_radians_are_told_by_the_density_of_all_the_galaxies(tmp_path, monkeypatch):
