@@ -3,7 +3,7 @@
 The constants are those of one core of an AMD EPYC, from the benchmarks in docs/performance.md.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from mpihod.pipeline.plan import Plan, cosmology_of
@@ -11,7 +11,7 @@ from mpihod.statistics.cell_levels import TermSize
 from mpihod.statistics.layout import tiles_per_patch
 from mpihod.statistics.methods import method_of, parts_of_tiles
 from mpihod.statistics.registry import pair_statistics
-from mpihod.statistics.requirements import binning_of, numbers_of_randoms
+from mpihod.statistics.requirements import binning_of
 from mpihod.survey.patches import share_out
 from mpihod.survey.randoms_footprint import own_randoms
 from mpihod.survey.samples import Survey, SurveyField
@@ -65,9 +65,8 @@ def _duration(seconds: float) -> str:
     return f"{float(f'{seconds / size:.2g}'):,g} {unit}"
 
 
-def costs_of(plan: Plan, survey: Survey) -> Costs:
+def costs_of(plan: Plan, survey: Survey, n_randoms: Mapping[str, int]) -> Costs:
     job, measuring, memory_gb, points = plan.job, [Step(_START_S)], _LIBRARIES_GB, 0
-    n_randoms = numbers_of_randoms(survey, job.clustering, cosmology_of(job))
     patches = share_out(job.clustering.patches, [one.footprint.area_deg2 for one in survey.fields])
     for field, its_patches in zip(survey.fields, patches, strict=True):
         rows, randoms = field.n_selected + sum(field.catalogue.removed.values()), n_randoms[field.name]

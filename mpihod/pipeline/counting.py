@@ -76,12 +76,24 @@ def _missing(blocks: Sequence[BlockPlan], store: Store) -> list[str]:
 
 
 def count_survey(
-    plan: Plan, store: Store, world: World, workers: RankWorkers, survey: Survey, flags: Flags
+    plan: Plan,
+    store: Store,
+    world: World,
+    workers: RankWorkers,
+    survey: Survey,
+    flags: Flags,
+    n_randoms: Mapping[str, int],
 ) -> None:
     """Count the terms that are missing."""
     job = plan.job
     counts = plan_counts(
-        survey, job.correlations, job.clustering, cosmology_of(job), job.seed, workers=workers
+        survey,
+        job.correlations,
+        job.clustering,
+        cosmology_of(job),
+        job.seed,
+        workers=workers,
+        n_randoms=n_randoms,
     )
     regions = {name: region for region in counts.regions for name in region.sorted_randoms}
     shown = {

@@ -36,8 +36,9 @@ def describe_job(job_file: Path, folder: Path) -> str:
         )
     if job.samples and not undrawn:
         survey, flags = surveying.survey_alone(plan, store)
-        lines += surveying.describe_fields(job, survey)
-        tracers, costs = dict(survey.tracers), str(costs_of(plan, survey))
+        n_randoms = surveying.checked_randoms(job, survey)
+        lines += surveying.describe_fields(survey, n_randoms)
+        tracers, costs = dict(survey.tracers), str(costs_of(plan, survey, n_randoms))
     rows = [["sample", "galaxies", "median z", "median log M*", ""]]
     for sample in job.all_samples:
         if tracer := tracers.get(sample.name):

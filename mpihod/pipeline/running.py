@@ -136,25 +136,25 @@ def measure(plan: Plan, store: Store, world: World, locks: ExitStack, stage: Sta
     # The inputs are read, and so checked, before anything in the folder is moved.
     surveyed = surveying.read_survey(plan, store, workers, will_fit=will_fit) if must_count else None
 
-    def describe() -> list[str]:
+    def check() -> dict[str, int]:
         if record := None if must_count else counting.survey_record(plan, store):
             # The counts may be those of a job that fitted no n_g.
             surveying.refuse_unreliable_densities(plan.job, record.flags, will_fit=will_fit)
-        return surveying.describe_fields(plan.job, surveyed[0]) if surveyed else []
+        return surveying.checked_randoms(plan.job, surveyed[0]) if surveyed else {}
 
     def begin() -> None:
         with store.writing_outputs():
             Outputs(store).set_aside_those_of_other_jobs(plan.key)
         if surveyed:
             store.write_record(reading_task(plan), "done", workers.take_serial_s())
-        for line in lines:
-            log.info(line)
+            for line in surveying.describe_fields(surveyed[0], n_randoms):
+                log.info(line)
 
-    lines = workers.once(describe)
+    n_randoms = workers.once(check)
     workers.claim()
     world.from_root(begin)
     if surveyed:
-        counting.count_survey(plan, store, world, workers, *surveyed)
+        counting.count_survey(plan, store, world, workers, *surveyed, n_randoms)
     plan = world.from_root(partial(counting.as_counted, plan, store))
     if plan.before_mocks:
         measure_with_mocks(plan, plan.before_mocks, store, world)

@@ -19,7 +19,7 @@ from mpihod.mocks.files import mock_field_keys, write_mock_field
 from mpihod.parallel.store import Store
 from mpihod.pipeline.plan import Plan, cosmology_of, haloes_of, setup_of
 from mpihod.pipeline.workers import ScratchWorkers
-from mpihod.statistics.requirements import check_angles, check_crosses, numbers_of_randoms
+from mpihod.statistics.requirements import check_angles, checked_numbers_of_randoms
 from mpihod.survey.footprint import after_cuts, footprint_of
 from mpihod.survey.guards import (
     WEIGHT_SCALE,
@@ -96,7 +96,6 @@ def read_survey(plan: Plan, store: Store, workers: Workers, *, will_fit: bool = 
     # To share out work takes the output folder, which a small job that is refused should leave alone.
     flags = guard(workers) if any(one.parts[1:] for one in fields) else workers.once(guard)
     refuse_unreliable_densities(job, flags, will_fit=will_fit)
-    workers.once(partial(check_crosses, survey, job.correlations, job.clustering, cosmology_of(job)))
     return survey, flags
 
 
@@ -188,9 +187,13 @@ def _reading_its_mock(plan: Plan, store: Store, settings: FieldSettings) -> Fiel
     return settings.model_copy(update=update | {"veto": settings.veto + drawn.veto, "cut_randoms": False})
 
 
-def describe_fields(job: Job, survey: Survey) -> list[str]:
-    """It refuses a field with too few randoms."""
-    lines, n_randoms = [], numbers_of_randoms(survey, job.clustering, cosmology_of(job))
+def checked_randoms(job: Job, survey: Survey) -> dict[str, int]:
+    """Their number, by field. It refuses a survey on which the job's pairs cannot be counted."""
+    return checked_numbers_of_randoms(survey, job.correlations, job.clustering, cosmology_of(job))
+
+
+def describe_fields(survey: Survey, n_randoms: Mapping[str, int]) -> list[str]:
+    lines = []
     for one in survey.fields:
         removed = "; ".join(f"{count:,} {reason}" for reason, count in one.catalogue.removed.items())
         estimated = (

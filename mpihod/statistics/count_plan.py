@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,14 +11,13 @@ from mpihod.cosmology import Cosmology
 from mpihod.statistics.block_plan import BlockPlan, FieldPlan
 from mpihod.statistics.cell_levels import TermSize, least_w_at_1_deg, sparing_thin_bins
 from mpihod.statistics.counting import count_chunk
-from mpihod.statistics.layout import Layout
 from mpihod.statistics.methods import method_of, parts_of_tiles
 from mpihod.statistics.patch_catalogue import PatchCatalogue, digest_of
 from mpihod.statistics.patch_counts import Bootstraps, PatchCounts, SecondSample
 from mpihod.statistics.points import Points
 from mpihod.statistics.regions import Region, lay_out, make_regions
 from mpihod.statistics.registry import pair_statistics
-from mpihod.statistics.requirements import binning_of, check_crosses, numbers_of_randoms
+from mpihod.statistics.requirements import binning_of, checked_numbers_of_randoms
 from mpihod.statistics.settings import ClusteringSettings
 from mpihod.statistics.shuffling import LayerShares
 from mpihod.statistics.sorting import SharedPoints
@@ -53,14 +53,13 @@ def plan_counts(
     seed: int,
     stream: str = "survey",
     workers: Workers | None = None,
+    n_randoms: Mapping[str, int] | None = None,
 ) -> CountPlan:
-    """Draw the randoms and divide the survey. `correlations` names one sample each, or two for a cross."""
-    statistics, workers = pair_statistics(settings.statistics), workers or Workers()
+    """Draw the randoms and divide the survey. `correlations` names one sample each, or two for a cross.
 
-    def divide() -> tuple[dict[str, int], list[tuple[Layout, list[str]]]]:
-        n_randoms = numbers_of_randoms(survey, settings, cosmology)
-        check_crosses(survey, correlations, settings, cosmology)
-        return n_randoms, lay_out(survey, n_randoms, settings.patches, (seed, stream))
+    `n_randoms` is from `checked_numbers_of_randoms`, if the caller has already asked that.
+    """
+    statistics, workers = pair_statistics(settings.statistics), workers or Workers()
 
     def plan() -> tuple[dict[str, Term], tuple[BlockPlan, ...]]:
         planner = _Planner(survey, regions, correlations, settings)
@@ -71,7 +70,11 @@ def plan_counts(
         )
         return planner.terms, blocks
 
-    n_randoms, layouts = workers.once(divide)
+    if n_randoms is None:
+        n_randoms = workers.once(
+            partial(checked_numbers_of_randoms, survey, correlations, settings, cosmology)
+        )
+    layouts = workers.once(partial(lay_out, survey, n_randoms, settings.patches, (seed, stream)))
     for_distances = cosmology if any(one.needs_distances for one in statistics) else None
     regions = make_regions(
         survey, layouts, n_randoms, correlations, settings, for_distances, (seed, stream), workers

@@ -48,7 +48,19 @@ def _check_last_bin(
         )
 
 
-def check_crosses(
+def checked_numbers_of_randoms(
+    survey: Survey,
+    correlations: Sequence[tuple[str, ...]],
+    settings: ClusteringSettings,
+    cosmology: Cosmology | None,
+) -> dict[str, int]:
+    """By field. It refuses a survey on which these correlations cannot be counted."""
+    n_randoms = _numbers_of_randoms(survey, settings, cosmology)
+    _check_crosses(survey, correlations, settings, cosmology)
+    return n_randoms
+
+
+def _check_crosses(
     survey: Survey,
     correlations: Sequence[tuple[str, ...]],
     settings: ClusteringSettings,
@@ -78,7 +90,7 @@ def binning_of(statistic: PairStatistic, survey: Survey, settings: ClusteringSet
     return statistic.binning(settings, min(pairs_per_deg2))
 
 
-def numbers_of_randoms(
+def _numbers_of_randoms(
     survey: Survey, settings: ClusteringSettings, cosmology: Cosmology | None
 ) -> dict[str, int]:
     """By field. The default is a round number whose noise is small beside that of the galaxies, in every bin.
