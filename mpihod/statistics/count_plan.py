@@ -11,7 +11,7 @@ from mpihod.cosmology import Cosmology
 from mpihod.statistics.block_plan import BlockPlan, FieldPlan
 from mpihod.statistics.cell_levels import TermSize, least_w_at_1_deg, sparing_thin_bins
 from mpihod.statistics.counting import count_chunk
-from mpihod.statistics.methods import method_of, parts_of_tiles
+from mpihod.statistics.methods import Method, method_of, parts_of_tiles
 from mpihod.statistics.patch_catalogue import PatchCatalogue, digest_of
 from mpihod.statistics.patch_counts import Bootstraps, PatchCounts, SecondSample
 from mpihod.statistics.points import Points
@@ -96,6 +96,7 @@ class _Planner:
         self._survey, self._regions, self._settings = survey, regions, settings
         self._correlations = correlations
         self._geometries: dict[str, Geometry] = {}
+        self._methods: dict[tuple[str, SkyScale, TermSize, bool, str], Method] = {}
 
     def block(
         self, statistic: PairStatistic, binning: Binning, names: tuple[str, ...], cosmology: Cosmology | None
@@ -182,11 +183,15 @@ class _Planner:
             galaxies_per_random=max(galaxies) / max(second.effective_count, 1),
         )
         own = any(own_randoms(one.footprint) for one in fields)
-        method = method_of(statistic, binning, scale, size, self._settings, has_own_randoms=own)
-        if method.levels and not binning.widest_bandwidth_dex:  # a kernel gives thin bins little weight
-            widest = max((a, b), key=lambda name: region.randoms[name].area_deg2)
-            levels = sparing_thin_bins(method.levels, binning.edges, _few(region, widest), size.area_deg2)
-            method = method._replace(levels=levels)
+        widest = max((a, b), key=lambda name: region.randoms[name].area_deg2)
+        # Samples that share their RR share this choice, which is most of the planning.
+        case = statistic.name, scale, size, own, region.randoms[widest].sky_digest
+        if (method := self._methods.get(case)) is None:
+            method = method_of(statistic, binning, scale, size, self._settings, has_own_randoms=own)
+            if method.levels and not binning.widest_bandwidth_dex:  # a kernel gives thin bins little weight
+                levels = sparing_thin_bins(method.levels, binning.edges, _few(region, widest), size.area_deg2)
+                method = method._replace(levels=levels)
+            self._methods[case] = method
         # DR goes by the whole catalogue, so that all samples have the same chunks and can share their work.
         seconds = method.seconds * (
             first.source_size / max(len(first), 1) if kind == "dr" and not method.levels else 1
