@@ -12,6 +12,7 @@ from mpihod.statistics.layout import tiles_per_patch
 from mpihod.statistics.methods import method_of, parts_of_tiles
 from mpihod.statistics.registry import pair_statistics
 from mpihod.statistics.requirements import binning_of
+from mpihod.statistics.sorting import batches_of_randoms
 from mpihod.survey.patches import share_out
 from mpihod.survey.randoms_footprint import own_randoms
 from mpihod.survey.samples import Survey, SurveyField
@@ -73,7 +74,7 @@ def costs_of(plan: Plan, survey: Survey, n_randoms: Mapping[str, int]) -> Costs:
         members = sum(one.members for one in field.sums.values())
         measuring += [
             Step(_S_PER_ROW * rows + _S_PER_MEMBER * members, len(field.parts)),
-            Step(_S_PER_RANDOM * randoms, 1 + randoms // 10**6),
+            Step(_S_PER_RANDOM * randoms, batches_of_randoms(randoms)),
             *_counting(plan, survey, field, randoms, its_patches),
         ]
         memory_gb += _PART_GB if len(field.parts) > 1 else _GB_PER_ROW * rows

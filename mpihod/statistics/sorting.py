@@ -74,6 +74,10 @@ def enclosing(corners: Sequence[FloatArray]) -> FloatArray:
     return np.stack([np.min(corners, axis=0)[:, 0], np.max(corners, axis=0)[:, 1]], axis=1)
 
 
+def batches_of_randoms(n_randoms: int) -> int:
+    return -(-n_randoms // _RANDOMS_PER_BATCH)
+
+
 @dataclass(frozen=True)
 class FieldSorter:
     """With a cosmology, the points get distances."""
@@ -90,7 +94,7 @@ class FieldSorter:
 
     @property
     def random_batches(self) -> int:
-        return -(-self.n_randoms // _RANDOMS_PER_BATCH)
+        return batches_of_randoms(self.n_randoms)
 
     def galaxies(self, number: int) -> SortedPoints:
         """Those of one part of the catalogue."""
