@@ -19,6 +19,7 @@ from typing import IO, Any
 import numpy as np
 
 from mpihod.arrays import FloatArray
+from mpihod.sphere import sky_positions
 from mpihod.statistics.points import Points
 
 _POINTS_PER_THREAD = 20_000
@@ -45,9 +46,7 @@ def projected_pair_counts(
 
     def coordinates(points: Points) -> list[FloatArray]:
         assert points.distance is not None
-        x, y, z = points.xyz  # `sky_positions` has more overhead than a small patch has pairs
-        ra_deg, dec_deg = np.degrees(np.arctan2(y, x)), np.degrees(np.arcsin(z.clip(-1, 1)))
-        return [ra_deg + 360 * (ra_deg < 0), dec_deg, points.distance * per_layer]
+        return [*sky_positions(points.xyz.T), points.distance * per_layer]
 
     options = _weights(first, second)
     if second is not None:
