@@ -1,6 +1,7 @@
 """A run's task times, and what they would come to on more ranks.
 
 Tasks go to ranks as mpihod hands them out. This knows nothing of the network, the file system or the pool.
+A fit takes one rank, and the first fits of errors = "mocks" are taken to run beside the final ones.
 """
 
 import heapq
@@ -11,13 +12,14 @@ from pathlib import Path
 from typing import Self
 
 SERIAL = "start-up, planning and tables (serial)"
-# Each names the stages of the store's records that it holds.
+# Each names the stages of the store's records that it holds. Mock fields are drawn before the timing.
 STEPS = {
-    "reading, guards, randoms and sorting": ("mock", "prepare"),
+    "reading, guards, randoms and sorting": ("prepare",),
     "pair counts": ("pairs",),
     "adding up": ("merge",),
     "resampling (a rank a sample)": ("measure", "cross"),
     "fits (a rank a fit)": ("simple", "fit"),
+    "mocks for the errors": ("realise",),
     "figures and page": ("draw", "report"),
 }
 _IN_ROUNDS = ("prepare", "merge")  # the first word of such a task's name tells its round
