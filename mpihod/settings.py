@@ -3,7 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from mpihod.errors import nearest_name
 
@@ -36,6 +45,11 @@ def _ascending(interval: tuple[float, float]) -> tuple[float, float]:
     return interval
 
 
+def _listed(value: Any) -> Any:
+    return [value] if np.isscalar(value) else value
+
+
+ONE_OR_MORE = BeforeValidator(_listed)  # a single value stands for a list of one
 InputFile = Annotated[Path, AfterValidator(_existing_file)]
 Interval = Annotated[tuple[float, float], AfterValidator(_ascending)]
 Positive = Annotated[float, Field(gt=0)]

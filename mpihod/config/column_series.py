@@ -3,18 +3,13 @@
 from itertools import pairwise
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from mpihod.limits import MAX_SAMPLES
-from mpihod.settings import Column, Name, Settings
+from mpihod.settings import ONE_OR_MORE, Column, Name, Settings
 from mpihod.survey.tracer import ColumnRange
 
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, int | float) else value
-
-
-Limits = Annotated[tuple[float, ...], BeforeValidator(_listed), Field(max_length=MAX_SAMPLES)]
+Limits = Annotated[tuple[float, ...], ONE_OR_MORE, Field(max_length=MAX_SAMPLES)]
 
 
 class ColumnSeries(Settings):

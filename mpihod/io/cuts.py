@@ -9,24 +9,20 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from astropy.table import Column as TableColumn
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from mpihod.arrays import BoolArray, FloatArray
 from mpihod.errors import InputError
 from mpihod.io.quantities import quantity_or_magnitude
 from mpihod.io.values import as_floats, as_text, cell_fault, equals_any
 from mpihod.io.whole_column import in_any_row
-from mpihod.settings import Column, Settings
+from mpihod.settings import ONE_OR_MORE, Column, Settings
 
 _EXACT_IN_A_FLOAT = 2**53
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-_Values = Annotated[tuple[str, ...] | tuple[int, ...] | tuple[float, ...], BeforeValidator(_listed)]
-_Bits = Annotated[tuple[Annotated[int, Field(ge=0, le=63)], ...], BeforeValidator(_listed)]
+_Values = Annotated[tuple[str, ...] | tuple[int, ...] | tuple[float, ...], ONE_OR_MORE]
+_Bits = Annotated[tuple[Annotated[int, Field(ge=0, le=63)], ...], ONE_OR_MORE]
 
 
 class Cut(Settings):

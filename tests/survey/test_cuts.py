@@ -135,3 +135,9 @@ def test_combined_weights_are_measured_but_not_fitted_until_their_meaning_is_sta
     assert measured.n_g * volume == pytest.approx(len(kept), rel=1e-3) and "weight scale" in measured.flags
     assert main(["fit", str(job), "--out", str(tmp_path / "out")]) == 2
     assert 'weights = "counts"' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("key", ["equals", "bits_set"])
+@pytest.mark.parametrize("value", [2, np.int64(2), [2], np.array([2])])
+def test_one_value_stands_for_a_list_of_one(key, value):
+    assert getattr(Cut(column="flag", **{key: value}), key) == (2,)
