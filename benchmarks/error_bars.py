@@ -63,7 +63,7 @@ def measured_mock(recipe: MockRecipe, number: int, least_alpha: float = 0.0) -> 
 
 
 def main() -> None:
-    given = options(__doc__, mocks=420, errors="jackknife", least_alpha=0.0)
+    given = options(__doc__, mocks=200, seed=4, errors="jackknife", least_alpha=0.0)
     recipe = replace(video_recipe(given.seed), clustering=ClusteringSettings(errors=given.errors))
 
     def study(number: int) -> MockFit:

@@ -1,6 +1,6 @@
 """How well jobs/hizels-reproduction.toml recovers the truth, with the default methods and priors.
 
-Run as `python benchmarks/hizels_mocks.py [--mocks 100]`. It exits with 1 unless the mean of the HOD's bias is
+Run as `python benchmarks/hizels_mocks.py [--mocks 200]`. It exits with 1 unless the mean of the HOD's bias is
 within 15% of the truth. Only the seed changes between mocks. To save time, the job's fields get fewer randoms
 and its sampler stops earlier, as set below. The fits see no planted group, since that is no part of the HOD.
 """
@@ -37,6 +37,7 @@ from mpihod.survey.overdensity import MappedField, contrast_map, find_peaks
 
 JOB = Path(__file__).parents[1] / "jobs" / "hizels-reproduction.toml"
 RANDOMS, MIN_ESS, MAX_R_HAT = 20_000, 300, 1.1
+FIRST_SEED = 10_001  # lower ones helped to choose the likelihood
 TOLERANCE = 0.15
 GROUP_MEMBERS = (8, 16)
 
@@ -71,6 +72,7 @@ def biases(job: Job, results: Results) -> dict[str, tuple[float, ...]]:
     for name, change in {
         "linear bias": {},
         "linear bias, without unseen_density": {"likelihood_without": ("unseen_density",)},
+        "linear bias, without long_waves": {"likelihood_without": ("long_waves",)},
         "linear bias, gaussian": {"likelihood": "gaussian"},
         "linear bias, limber": {"projection": "limber"},
     }.items():
@@ -99,7 +101,7 @@ def group_is_highest(job: Job, members: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mocks", type=int, default=100)
+    parser.add_argument("--mocks", type=int, default=200)
     parser.add_argument("--likelihood", choices=("lognormal", "gaussian"), default="lognormal")
     parser.add_argument("--no-maps", action="store_true", help="leave out the planted groups")
     options, job = parser.parse_args(), read_job(JOB)
@@ -112,7 +114,7 @@ def main() -> int:
     )
     job = changed(job, model=model, clustering=changed(job.clustering, errors="jackknife"))
     found, highest, counts, converged = defaultdict(list), defaultdict(list), [], 0
-    for seed in range(1, options.mocks + 1):
+    for seed in range(FIRST_SEED, FIRST_SEED + options.mocks):
         results = run(seeded := changed(job, seed=seed))
         for name, interval in biases(job, results).items():
             found[name].append(interval)

@@ -19,9 +19,11 @@ from mpihod.inference.coverage import MockFit, coverages
 from mpihod.inference.settings import LikelihoodTerm
 
 QUANTITIES = ("log_m1", "alpha", "bias", "f_sat")
-# "first_fit" acts on joint fits alone.
+# The other two act on joint fits and on linear biases alone.
 VARIANTS: dict[str, dict[str, Any]] = {"nothing": {}} | {
-    term: {"likelihood_without": (term,)} for term in get_args(LikelihoodTerm) if term != "first_fit"
+    term: {"likelihood_without": (term,)}
+    for term in get_args(LikelihoodTerm)
+    if term not in ("first_fit", "long_waves")
 }
 
 
@@ -34,7 +36,7 @@ def row_of(fits: Sequence[MockFit]) -> list[str]:
 
 
 def main() -> None:
-    given = options(__doc__, mocks=64, galaxies="galaxies.fits", beams="", lognormal="")
+    given = options(__doc__, mocks=64, seed=4, galaxies="galaxies.fits", beams="", lognormal="")
     beams, lognormal = (Path(folder) if folder else given.keep for folder in (given.beams, given.lognormal))
     positions, recipe = read_positions(given.galaxies), video_recipe(given.seed)
     truth = kept_truth(positions, beams)

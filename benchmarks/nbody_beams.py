@@ -3,7 +3,8 @@
 Run as `python benchmarks/nbody_beams.py --galaxies FILE`. FILE is a table of the x, y and z, in Mpc/h, of
 Corrfunc's `gals_Mr19.ff`. It has no halo masses, so the truth is the best fit to the mean of all the beams.
 Each beam is fitted with the defaults, with the usual χ², and with the defaults after thinning to 400 galaxies
-on average. The beams along the third axis, from number 128 on, played no part in choosing the likelihood.
+on average. The beams along the third axis, from number 128 on, played no part in choosing the likelihood,
+and nor did these thinnings.
 """
 
 from dataclasses import replace
@@ -49,7 +50,7 @@ def measure_beam(positions: FloatArray, number: int, is_thinned: bool) -> FitPro
     sample = {"name": "beam", "z": Z_BIN}
     if is_thinned:
         galaxies = len(positions) / BOX_SIZE**3 * COSMOLOGY.shell_volume(*Z_BIN, (2 * HALF_WIDTH_DEG) ** 2)
-        inside &= random_stream(number, "thinning").random(len(z)) < THINNED_GALAXIES / galaxies
+        inside &= random_stream(1, "thinning", number).random(len(z)) < THINNED_GALAXIES / galaxies
         sample["completeness"] = THINNED_GALAXIES / galaxies
     measurement = mpihod.measure(
         ra[inside],

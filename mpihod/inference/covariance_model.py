@@ -8,11 +8,11 @@ import numpy as np
 from mpihod.arrays import FloatArray
 from mpihod.inference.covariance import percival_covariance, whitening
 from mpihod.inference.gaussian import GaussianCore
-from mpihod.inference.joint_covariance import joint_covariance
-from mpihod.inference.overlap import shared_volume
-from mpihod.inference.residuals import GAUSSIAN_SCALE, log_scales
+from mpihod.inference.joint_covariance import blended_covariance, joint_covariance
+from mpihod.inference.residuals import GAUSSIAN_SCALE, gentler, log_scales
 from mpihod.inference.settings import LikelihoodTerm
-from mpihod.statistics.data_vector import Block, DataVector
+from mpihod.inference.smooth_errors import Expected, smooth_errors
+from mpihod.statistics.data_vector import BlockKey, DataVector
 from mpihod.survey.tracer import Tracer
 
 _PATCHES_PER_NU = 4
@@ -26,16 +26,11 @@ class CovarianceModel:
 
     def core(self, data: DataVector, tracers: Mapping[str, Tracer], parameters: int) -> GaussianCore:
         covariance = self._measured(data, tracers, parameters)
-        modes = self._long_waves(data)
-        covariance += modes @ modes.T * shared_volume(data, tracers)
-        scales = np.full(len(data), GAUSSIAN_SCALE)
-        if "log_residuals" in self.terms:
-            scales = data.laid_out(
-                lambda block: log_scales(block, np.sum(modes[data.spans[block.key]] ** 2, axis=1))
-            )
+        is_logarithmic = "log_residuals" in self.terms
+        scales = data.laid_out(log_scales) if is_logarithmic else np.full(len(data), GAUSSIAN_SCALE)
         # A few groups make most of the scatter between patches, so that its size is known only as well as
         # from a quarter as many Gaussian ones.
-        patches = data.laid_out(resampled_patches) * ("student_t" in self.terms)
+        patches = data.laid_out(lambda block: block.resampled_patches) * ("student_t" in self.terms)
         student_nu = max(patches[patches > 0].min() / _PATCHES_PER_NU, 3.0) if patches.any() else 0.0
         return GaussianCore(
             " + ".join(tracers), data.values, covariance, scales, float(student_nu), patches > 0
@@ -51,23 +46,24 @@ class CovarianceModel:
             covariance[np.ix_(places, places)] = joint_covariance(DataVector(tuple(counted)), tracers)
         for block in pairs if len(pairs) == 1 else ():
             own = percival_covariance(block, parameters)
-            if "shrinkage" in self.terms and resampled_patches(block) and block.independent_samples:
+            if "shrinkage" in self.terms and block.resampled_patches and block.independent_samples:
                 whitening(own, block.label)  # shrinkage would hide that too few patches hold the pairs
                 own = joint_covariance(DataVector((block,)), tracers)
             covariance[data.spans[block.key], data.spans[block.key]] = own
         return covariance
 
-    def _long_waves(self, data: DataVector) -> FloatArray:
-        """Of shape (point, mode). The blocks of one statistic on one sky share their modes."""
-        shared: dict[tuple[str, int], FloatArray] = {}
-        for block in data.blocks if "long_waves" in self.terms else ():
-            if block.long_waves is not None and resampled_patches(block):
-                count = block.long_waves.shape[1]
-                modes = shared.setdefault((block.statistic, count), np.zeros((len(data), count)))
-                modes[data.spans[block.key]] = block.long_waves
-        return np.hstack([np.zeros((len(data), 0)), *shared.values()])
 
-
-def resampled_patches(block: Block) -> int:
-    """Behind the errors of a block of pairs; 0 if those are not from the field's own patches."""
-    return block.realisations.patches if block.realisations and block.window else 0
+def with_smooth_target(
+    core: GaussianCore, data: DataVector, tracers: Mapping[str, Tracer], expected: Mapping[BlockKey, Expected]
+) -> GaussianCore:
+    """The counted blocks of a joint fit, shrunk towards errors that follow a model."""
+    counted = DataVector(tuple(block for block in data.blocks if block.is_counted))
+    (errors, own_share), places = smooth_errors(counted, tracers, expected), data.places(counted.spans)
+    blend, covariance, scales = (
+        blended_covariance(counted, tracers, errors),
+        core.covariance.copy(),
+        core.log_scales.copy(),
+    )
+    covariance[np.ix_(places, places)] = blend.covariance
+    scales[places] = gentler(scales[places], 1 - (1 - blend.measured_share) * (1 - own_share))
+    return replace(core, covariance=covariance, log_scales=scales)

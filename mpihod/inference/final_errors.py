@@ -1,10 +1,43 @@
-"""The terms of the likelihood that need a first fit."""
+"""The terms of the likelihood that need a first fit. See docs/likelihood.md."""
 
-from mpihod.inference.first_fit import with_errors_at_first_fit
+from dataclasses import replace
+
+import numpy as np
+
+from mpihod.inference.covariance_model import with_smooth_target
+from mpihod.inference.first_fit import FirstFit, first_fit
+from mpihod.inference.gaussian import GaussianCore
+from mpihod.inference.halo_counts import count_covariance
 from mpihod.inference.likelihood import Likelihood
-from mpihod.inference.unseen_density import with_unseen_density
+from mpihod.inference.overlap import shared_volume
+from mpihod.inference.residuals import gentler
+from mpihod.inference.unseen_density import density_covariance
 
 
 def with_final_errors(likelihood: Likelihood) -> Likelihood:
-    """One step is for several resampled correlations and the other for one, so at most one of them acts."""
-    return with_unseen_density(with_errors_at_first_fit(likelihood))
+    problem, core = likelihood.problem, likelihood.core
+    terms = problem.terms_in_use & {"first_fit", "halo_counts", "unseen_density"}
+    if not terms:
+        return likelihood
+    first = first_fit(likelihood)
+    if "first_fit" in terms:
+        core = with_smooth_target(core, problem.fitted_data, problem.tracers, first.expected)
+    if "halo_counts" in terms and likelihood.signals:
+        core = _with_halo_counts(core, likelihood, first)
+    if "unseen_density" in terms:
+        core = replace(core, covariance=core.covariance + density_covariance(likelihood, first))
+    return replace(likelihood, core=core)
+
+
+def _with_halo_counts(core: GaussianCore, likelihood: Likelihood, first: FirstFit) -> GaussianCore:
+    """A joint fit keeps the first fit's scatter, since a new covariance for each HOD would be slow there."""
+    problem = likelihood.problem
+    (added,) = count_covariance(likelihood.signals, first.population, first.in_field, len(core.data))
+    core = replace(
+        core, log_scales=gentler(core.log_scales, core.error**2 / (core.error**2 + np.diag(added)))
+    )
+    if likelihood.errors_follow_hod:
+        return core
+    return replace(
+        core, covariance=core.covariance + added * shared_volume(problem.fitted_data, problem.tracers)
+    )

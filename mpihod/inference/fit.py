@@ -101,6 +101,7 @@ class FittedData:
     student_nu: float
     haloes_left_out: float  # their expected number
     log_likelihood: float
+    count_covariance: FloatArray | None = None  # the part of `covariance` that changes with the parameters
 
 
 @dataclass(frozen=True, kw_only=True)

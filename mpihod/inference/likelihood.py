@@ -9,8 +9,10 @@ import numpy as np
 
 from mpihod.arrays import FloatArray, IntArray
 from mpihod.compiled import compiled
-from mpihod.inference.covariance_model import CovarianceModel, resampled_patches
+from mpihod.inference.covariance_model import CovarianceModel
 from mpihod.inference.gaussian import GaussianCore
+from mpihod.inference.halo_counts import count_covariance
+from mpihod.inference.halo_signals import HaloSignals
 from mpihod.inference.massive_haloes import MassiveHaloes, log_probability_of_at_most_one
 from mpihod.inference.nesting import excess_of_higher, neighbouring_thresholds
 from mpihod.inference.parameters import Parameters, fit_parameters
@@ -37,6 +39,7 @@ class Evaluation(NamedTuple):
     log_probability: FloatArray  # that the field lacks the haloes that the model leaves out
     excess: FloatArray | None  # (parameter set, pair of thresholds): above zero if they are out of order
     log_f_sat: FloatArray | float = 0.0  # summed over the groups whose prior has that factor
+    count_covariance: FloatArray | None = None  # (parameter set, point, point), to add to the core's
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,9 @@ class Likelihood:
     haloes_per_cell: Mapping[str, FloatArray]  # by tracer
     predictors: Mapping[BlockKey, tuple[Predictor, ...]]  # of the fitted blocks, one for each theory
     core: GaussianCore
+    signals: tuple[HaloSignals, ...]  # of the resampled autocorrelations
     massive: MassiveHaloes
+    errors_follow_hod: bool = False  # each parameter set adds its own scatter of halo counts to the errors
     nested: tuple[tuple[str, str], ...] = ()  # tracers of which the second may hold no more galaxies
     flat_in_f_sat: tuple[Group, ...] = ()  # each puts a factor f_sat in the prior
 
@@ -105,7 +110,24 @@ class Likelihood:
         log_f_sat: FloatArray | float = 0.0
         for group in self.flat_in_f_sat:
             log_f_sat += log_satellite_fraction(group, population, self.haloes_per_cell)
-        return Evaluation(model, log_probability, np.transpose(excess) if excess else None, log_f_sat)
+        added = (
+            count_covariance(self.signals, population, in_field, model.shape[1])
+            if self.errors_follow_hod
+            else None
+        )
+        return Evaluation(model, log_probability, np.transpose(excess) if excess else None, log_f_sat, added)
+
+    def core_at(self, free: FloatArray) -> GaussianCore:
+        """With the whole covariance of one parameter set."""
+        added = self.evaluate(free[np.newaxis]).count_covariance
+        return self.core if added is None else replace(self.core, covariance=self.core.covariance + added[0])
+
+    def log_likelihood(self, free: FloatArray) -> FloatArray:
+        """Without any factor of the prior, and whether or not nested thresholds are in order."""
+        found = self.evaluate(free)
+        return (
+            self.core.chi2_and_log_likelihood(found.model, found.count_covariance)[1] + found.log_probability
+        )
 
     def density(self, name: str, population: Mapping[str, Galaxies]) -> FloatArray:
         return density(*population[name].moments[:2], self.haloes_per_cell[name])
@@ -129,8 +151,8 @@ class Likelihood:
 
     def _chi2_and_log_likelihood(self, free: FloatArray) -> FloatArray:
         """The second has the prior's factors f_sat in it."""
-        model, log_probability, excess, log_f_sat = self.evaluate(free)
-        found = self.core.chi2_and_log_likelihood(model)
+        model, log_probability, excess, log_f_sat, added = self.evaluate(free)
+        found = self.core.chi2_and_log_likelihood(model, added)
         found[1] += log_probability + log_f_sat
         if excess is not None:
             found[:, (excess > 0).any(axis=1)] = [[np.inf], [-np.inf]]
@@ -159,17 +181,17 @@ def make_likelihood(problem: FitProblem) -> Likelihood:
     grids = [one.log_mass for own in predictors.values() for one in own]
     grids += [theory.log_mass(tracer) for theory in grid.theories for tracer in tracers.values()]
     core = CovarianceModel(problem.terms).core(data, tracers, len(parameters.prior.free))
-    massive = MassiveHaloes()
-    for block in data.blocks if "massive_haloes" in problem.terms else ():
-        if (
-            len(block.tracers) == 1
-            and resampled_patches(block)
-            and (tables := one_halo_tables(predictors[block.key][0]))
-        ):
-            tables, span = _of_points(tables, problem, block.key), data.spans[block.key]
-            massive = massive.with_block(
-                block, tables, core.covariance[span, span], tracers[block.tracers[0]], problem.setup.cosmology
-            )
+    signals = tuple(
+        HaloSignals.of(
+            block,
+            data.spans[block.key],
+            _of_points(tables, problem, block.key),
+            tracers[block.tracers[0]],
+            problem.setup.cosmology,
+        )
+        for block in data.resampled
+        if len(block.tracers) == 1 and (tables := one_halo_tables(predictors[block.key][0]))
+    )
     return Likelihood(
         problem=problem,
         parameters=parameters,
@@ -180,7 +202,9 @@ def make_likelihood(problem: FitProblem) -> Likelihood:
         },
         predictors=predictors,
         core=core,
-        massive=massive,
+        signals=signals,
+        massive=MassiveHaloes.of(signals if "massive_haloes" in problem.terms else (), core.covariance),
+        errors_follow_hod=bool(signals) and "halo_counts" in problem.terms and len(data.resampled) == 1,
         nested=_nested_pairs(parameters, tracers),
         flat_in_f_sat=groups_with_factor(problem.setup, parameters),
     )

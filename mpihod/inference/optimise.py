@@ -29,10 +29,15 @@ def residual_function(likelihood: Likelihood, *, softened: bool = False) -> Resi
     scale = np.where(data > 3 * core.error, 1e-9, 1) * core.error
 
     def residuals(free: FloatArray) -> FloatArray:
-        model, log_probability, excess, _ = likelihood.evaluate(free)
+        model, log_probability, excess, _, added = likelihood.evaluate(free)
         if softened:
             difference = (np.arcsinh(model / scale) - np.arcsinh(data / scale)) * np.hypot(data, scale)
-        whitened = difference @ core.whitening if softened else core.whitened(model)
+            whitened = difference @ core.whitening
+        elif added is None:
+            whitened = core.whitened(model)
+        else:
+            whitened, log_det_gain = core.whitened_with(model, added)
+            log_probability = log_probability - log_det_gain / 2
         beyond = prior.beyond_orderings(free)
         beyond = beyond if excess is None else np.hstack([beyond, excess])
         walls = np.maximum(beyond + _WALL_MARGIN, 0) * (30 if softened else _WALL_STEEPNESS)
@@ -95,9 +100,7 @@ def starting_cloud(
     slopes = jacobian(exact, best, prior)[: data_points + prior.pull_count]
     precision = slopes.T @ slopes + np.diag((10 / (prior.upper - prior.lower)) ** 2)
     root = np.linalg.cholesky(np.linalg.inv(precision))
-    model, log_probability, *_ = likelihood.evaluate(best[np.newaxis])
-    floor = likelihood.core.chi2_and_log_likelihood(model)[1, 0] + log_probability[0] - len(best) - 5
-    floor += prior.log_density(best)
+    floor = likelihood.log_likelihood(best[np.newaxis])[0] + prior.log_density(best) - len(best) - 5
     centres, cloud, scale = best[np.newaxis], np.zeros((0, len(best))), 1.0
     for attempt in range(200):
         trials = rng.choice(centres, 2 * count) + scale * rng.standard_normal((2 * count, len(best))) @ root.T

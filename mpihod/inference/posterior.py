@@ -20,6 +20,7 @@ from mpihod.inference.fit import (
     OccupationDraws,
     SamplePosterior,
 )
+from mpihod.inference.gaussian import GaussianCore
 from mpihod.inference.likelihood import Likelihood, predictors_of
 from mpihod.inference.optimise import polish
 from mpihod.inference.prior_limits import limits_and_flags
@@ -56,7 +57,8 @@ def summarise(likelihood: Likelihood, chain: Chain, ranks: RankGroup | None = No
             f"After {chain.steps} steps ESS is {chain.ess:.0f} and R-hat {chain.r_hat:.3f}. Raise "
             "sampler.max_steps, or narrow the priors."
         )
-    blocks = [_block_fit(likelihood, block, in_field) for block in problem.data.blocks]
+    core = likelihood.core_at(best)
+    blocks = [_block_fit(likelihood, core, block, in_field) for block in problem.data.blocks]
     evidence = log_evidence(likelihood, chain, ranks or SingleRank(likelihood), random_stream(0, "evidence"))
     return HodFit(
         samples=tuple(
@@ -131,19 +133,20 @@ def _moments(likelihood: Likelihood, free: FloatArray) -> dict[str, Moments]:
 
 def _fitted_data(likelihood: Likelihood, best: FloatArray, haloes_left_out: float) -> FittedData:
     data, core = likelihood.problem.fitted_data, likelihood.core
-    model, log_probability, *_ = likelihood.evaluate(best[np.newaxis])
+    model, *_, added = likelihood.evaluate(best[np.newaxis])
     return FittedData(
         blocks=tuple(data.spans),
         block_of_point=data.laid_out(lambda block: list(data.spans).index(block.key)),
         scales=data.laid_out(lambda block: block.scales),
         data=core.data,
         model=model[0],
-        covariance=core.covariance,
+        covariance=likelihood.core_at(best).covariance,
+        count_covariance=None if added is None else added[0],
         log_scales=core.log_scales,
         is_student=core.is_student,
         student_nu=core.student_nu,
         haloes_left_out=haloes_left_out,
-        log_likelihood=float(core.chi2_and_log_likelihood(model)[1, 0] + log_probability[0]),
+        log_likelihood=float(likelihood.log_likelihood(best[np.newaxis])[0]),
     )
 
 
@@ -183,9 +186,11 @@ def _data_flags(likelihood: Likelihood, fitted: FittedData) -> dict[str, str]:
     return flags
 
 
-def _block_fit(likelihood: Likelihood, block: Block, population: Mapping[str, Galaxies]) -> BlockFit:
+def _block_fit(
+    likelihood: Likelihood, core: GaussianCore, block: Block, population: Mapping[str, Galaxies]
+) -> BlockFit:
     """The first parameter set is the best fit, and the others are draws."""
-    problem, grid, core = likelihood.problem, likelihood.grid, likelihood.core
+    problem, grid = likelihood.problem, likelihood.grid
     predictors = likelihood.predictors.get(block.key) or predictors_of(block, problem.tracers, grid)
     galaxies, longest = (
         [population[name] for name in block.tracers],

@@ -125,6 +125,16 @@ class FitProblem:
             else frozenset(get_args(LikelihoodTerm)) - set(model.likelihood_without)
         )
 
+    @property
+    def terms_in_use(self) -> frozenset[LikelihoodTerm]:
+        """Those of them that act on an HOD fit to these data, where that depends on its blocks alone."""
+        resampled, unused = self.fitted_data.resampled, {"long_waves"}
+        if not any(len(block.tracers) == 1 for block in resampled):
+            unused |= {"massive_haloes", "halo_counts"}
+        if len(resampled) < 2:
+            unused |= {"first_fit", "unseen_density"} if "halo_counts" in unused else {"first_fit"}
+        return self.terms - unused
+
     def _is_fitted(self, block: Block) -> bool:
         if block.statistic == ABUNDANCE:
             return self.setup.fits_density(self.tracers[block.tracers[0]])

@@ -39,13 +39,18 @@ class Estimate(NamedTuple):
         return Estimate(*rising(np.array(self)).tolist())
 
 
+class LognormalFactor(NamedTuple):
+    median: float = 1.0
+    log_error: float = 0.0  # in natural logarithms
+
+
 @dataclass(frozen=True)
 class Profile:
     """χ² on a grid that holds its minimum and reaches past Δχ² = 16, unless the allowed range ends first."""
 
     x: FloatArray
     chi2: FloatArray
-    log_error: float = 0.0  # of a lognormal factor, of mean 1, between the true x and the field's
+    to_true: LognormalFactor = LognormalFactor()  # the true x over the field's
 
     @classmethod
     def scan(cls, chi2_at: Callable[[FloatArray], FloatArray], lo: float, hi: float, points: int) -> Self:
@@ -80,12 +85,14 @@ class Profile:
         rightwards = np.minimum.accumulate(sigmas[best:][::-1])[::-1]
         lo = np.interp(np.sqrt(delta_chi2), leftwards, self.x[best::-1])
         hi = np.interp(np.sqrt(delta_chi2), rightwards, self.x[best:], right=beyond)
-        if not (self.log_error and self.best):
+        if not (self.to_true.log_error and self.best):
             return lo, hi
-        # The factor's error adds in quadrature, in the logarithm, and its median lies below its mean.
+        # The factor's error adds in quadrature, in the logarithm.
         with np.errstate(divide="ignore"):
-            down, up = np.hypot(np.log(np.array([lo, hi]) / self.best), self.log_error * np.sqrt(delta_chi2))
-        centre = self.best * np.exp(self.log_error**2 / 2)
+            down, up = np.hypot(
+                np.log(np.array([lo, hi]) / self.best), self.to_true.log_error * np.sqrt(delta_chi2)
+            )
+        centre = self.best * self.to_true.median
         return centre * np.exp(-down), centre * np.exp(up)
 
 
@@ -102,20 +109,27 @@ class AmplitudeFit:
     @classmethod
     def of(cls, block: Block, problem: FitProblem, parameters: int) -> Self:
         """For all the points of this block."""
-        assert block.window
-        matrix = whitening(percival_covariance(block, parameters), block.label)
-        scales = (
-            log_scales(block) if "log_residuals" in problem.terms else np.full(len(matrix), GAUSSIAN_SCALE)
-        )
-        return cls(block.window, problem.setup.model.integral_constraint, block.values, scales, matrix)
+        return cls._with(block, problem, percival_covariance(block, parameters), 0.0)
 
     @classmethod
     def with_all_terms(cls, block: Block, problem: FitProblem) -> Self:
-        """With the covariance that an HOD fit begins with: shrunk, and with the long waves."""
+        """With the covariance that an HOD fit begins with, and the long waves."""
+        covariance = CovarianceModel(problem.terms).core(DataVector((block,)), problem.tracers, 1).covariance
+        waves = block.long_waves if "long_waves" in problem.terms and block.resampled_patches else None
+        between = np.zeros(covariance.shape) if waves is None else waves @ waves.T
+        return cls._with(block, problem, covariance + between, np.diag(between))
+
+    @classmethod
+    def _with(
+        cls, block: Block, problem: FitProblem, covariance: FloatArray, more_variance: FloatArray | float
+    ) -> Self:
         assert block.window
-        core = CovarianceModel(problem.terms).core(DataVector((block,)), problem.tracers, 1)
+        is_logarithmic = "log_residuals" in problem.terms
+        scales = (
+            log_scales(block, more_variance) if is_logarithmic else np.full(len(covariance), GAUSSIAN_SCALE)
+        )
         convention = problem.setup.model.integral_constraint
-        return cls(block.window, convention, block.values, core.log_scales, core.whitening)
+        return cls(block.window, convention, block.values, scales, whitening(covariance, block.label))
 
     def chi2(self, model: FloatArray) -> FloatArray:
         return np.sum((residuals_of(model, self.values, self.scales) @ self.whitening) ** 2, axis=-1)

@@ -13,7 +13,14 @@ LikelihoodForm = Literal["lognormal", "gaussian"]
 
 
 LikelihoodTerm = Literal[
-    "log_residuals", "long_waves", "massive_haloes", "shrinkage", "student_t", "unseen_density", "first_fit"
+    "log_residuals",
+    "long_waves",
+    "massive_haloes",
+    "halo_counts",
+    "shrinkage",
+    "student_t",
+    "unseen_density",
+    "first_fit",
 ]
 
 

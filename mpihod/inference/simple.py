@@ -14,7 +14,7 @@ from mpihod.inference.problem import FitProblem
 from mpihod.inference.profile import LIMIT_SIGMAS, AmplitudeFit, Estimate, Profile, estimate, purities
 from mpihod.inference.settings import PowerLawSettings
 from mpihod.inference.simple_models import PowerLaw, Template, biased_matter
-from mpihod.inference.unseen_density import log_error_of_two_halo
+from mpihod.inference.unseen_density import field_to_true_amplitude
 from mpihod.statistics.data_vector import Block
 from mpihod.statistics.registry import statistic_named
 from mpihod.survey.tracer import Tracer
@@ -156,8 +156,8 @@ def fit_linear_bias(problem: FitProblem, block: Block) -> SimpleFit:
         AmplitudeFit.with_all_terms(block.of_points(kept), problem),
         _purities(problem, tracer.name),
     )
-    log_error = log_error_of_two_halo(block, problem)
-    profiles = [[replace(fit.profile(template, one), log_error=log_error)] for one in every_purity]
+    to_true = field_to_true_amplitude(block, problem)
+    profiles = [[replace(fit.profile(template, one), to_true=to_true)] for one in every_purity]
     bias = estimate(profiles, [np.sqrt])
     best = _best_amplitude(fit, template, purity, 1)
     return _summarise(problem, block, kept, best, *_with_halo_masses(problem, tracer, bias))

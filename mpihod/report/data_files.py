@@ -34,6 +34,8 @@ def data_files(results: Results, *, exports: bool) -> Files:
 def likelihood_file(fitted: FittedData) -> bytes:
     """numpy gives every member of the archive one fixed date, so the bytes repeat."""
     arrays = {name: value for name, value in vars(fitted).items() if name not in ("blocks", "block_of_point")}
+    if fitted.count_covariance is None:
+        arrays["count_covariance"] = np.zeros(fitted.covariance.shape)
     arrays["statistic"] = np.array([key[0] for key in fitted.blocks])[fitted.block_of_point]
     arrays["sample"] = np.array([" x ".join(key[1:]) for key in fitted.blocks])[fitted.block_of_point]
     np.savez(content := io.BytesIO(), **arrays)

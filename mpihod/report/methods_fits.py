@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from mpihod.analysis.findings import Findings
 from mpihod.arrays import FloatArray
-from mpihod.inference.covariance_model import resampled_patches
 from mpihod.inference.fit import HodFit
 from mpihod.inference.problem import FitProblem
 from mpihod.inference.residuals import GAUSSIAN_SCALE
 from mpihod.inference.simple import SimpleFit
-from mpihod.inference.unseen_density import block_with_unseen_density
 from mpihod.report.methods_data import grouped
 from mpihod.statistics.abundance import ABUNDANCE
 from mpihod.statistics.data_vector import Block, DataVector
@@ -37,7 +35,9 @@ class Terms(NamedTuple):
     long_waves: bool = False
     student_nu: float = 0.0
     massive_haloes: bool = False
+    halo_counts: bool = False
     unseen_density: bool = False
+    is_joint: bool = False
     first_fit: bool = False
 
 
@@ -120,9 +120,9 @@ def problem_of(findings: Findings, names: Sequence[str]) -> FitProblem:
 def terms_of(fit: HodFit, problem: FitProblem) -> Terms:
     """From the comparison that the fit stored and, for the rest, by the rules of `CovarianceModel`."""
     assert fit.fitted_data
-    stored, switched_on, pairs = fit.fitted_data, problem.terms, _counted_pairs(problem.fitted_data)
+    stored, switched_on, pairs = fit.fitted_data, problem.terms_in_use, _counted_pairs(problem.fitted_data)
     logged = {stored.blocks[one][0] for one in stored.block_of_point[stored.log_scales < GAUSSIAN_SCALE]}
-    from_patches = [block for block in pairs if resampled_patches(block)]
+    from_patches = problem.fitted_data.resampled
     is_noisy = any(block.independent_samples for block in pairs)
     shrinkage = len(pairs) > 1 or ("shrinkage" in switched_on and bool(from_patches) and is_noisy)
     return Terms(
@@ -130,11 +130,12 @@ def terms_of(fit: HodFit, problem: FitProblem) -> Terms:
         shrinkage=shrinkage,
         log_pairs=bool(logged - {ABUNDANCE}),
         log_density=ABUNDANCE in logged,
-        long_waves="long_waves" in switched_on and bool(from_patches),
         student_nu=stored.student_nu,
-        massive_haloes="massive_haloes" in switched_on and any(len(one.tracers) == 1 for one in from_patches),
-        unseen_density=block_with_unseen_density(problem) is not None,
-        first_fit="first_fit" in switched_on and len(from_patches) > 1,
+        massive_haloes="massive_haloes" in switched_on,
+        halo_counts="halo_counts" in switched_on,
+        unseen_density="unseen_density" in switched_on,
+        is_joint=len(from_patches) > 1,
+        first_fit="first_fit" in switched_on,
     )
 
 
@@ -168,7 +169,7 @@ def _simple_facts(findings: Findings, kind: str) -> SimpleFacts | None:
     def terms(name: str) -> Terms:
         block, is_joint = blocks[name], bool(fits[name].crossed_with)
         switched_on, is_noisy = problem_of(findings, [name]).terms, bool(block.independent_samples)
-        has_all_terms = kind == "linear_bias" and not is_joint and bool(resampled_patches(block))
+        has_all_terms = kind == "linear_bias" and not is_joint and bool(block.resampled_patches)
         shrinkage = is_joint or (has_all_terms and is_noisy and "shrinkage" in switched_on)
         return Terms(
             percival=is_noisy and not shrinkage,

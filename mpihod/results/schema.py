@@ -231,6 +231,7 @@ FITTED_DATA = Group(
         "haloes_left_out": NUMBER,
         "log_likelihood": NUMBER,
     },
+    optional={"count_covariance": ARRAY},
 )
 HOD_FIT = Group(
     "HOD fit",

@@ -106,6 +106,11 @@ class Block:
     def is_counted(self) -> bool:
         return self.shot_noise is not None
 
+    @property
+    def resampled_patches(self) -> int:
+        """Behind the errors of a block of pairs; 0 if those are not from the field's own patches."""
+        return self.realisations.patches if self.realisations and self.window else 0
+
     def scaled(self, factor: float) -> "Block":
         """A block with no window, such as a count, in another unit."""
         realisations = self.realisations and replace(
@@ -163,6 +168,11 @@ class DataVector:
 
     def find(self, statistic: str, *tracers: str) -> Block | None:
         return next((block for block in self.blocks if block.key == (statistic, *tracers)), None)
+
+    @property
+    def resampled(self) -> tuple[Block, ...]:
+        """The blocks of pairs whose errors come from the field's own patches."""
+        return tuple(block for block in self.blocks if block.resampled_patches)
 
     @cached_property
     def spans(self) -> dict[BlockKey, slice]:
