@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 from mpihod.errors import InputError
-from mpihod.inference.first_fit import first_fit, one_halo_response, with_errors_at_first_fit
+from mpihod.inference.final_errors import with_final_errors
+from mpihod.inference.first_fit import first_fit
 from mpihod.inference.joint_covariance import PILOT_BIAS_ERROR, unseen_density
 from mpihod.inference.likelihood import make_likelihood, one_halo_tables
 from mpihod.inference.optimise import optimise
 from mpihod.inference.ranks import SingleRank
 from mpihod.inference.residuals import residuals_of
 from mpihod.inference.smooth_errors import Expected, fitted_errors, smooth_errors
+from mpihod.inference.unseen_density import one_halo_response
 from mpihod.statistics.data_vector import DataVector
 from mpihod.survey.nz import RedshiftDistribution
 
@@ -87,13 +89,13 @@ def test_a_joint_fit_does_not_take_one_points_error_at_its_word(problem_of):
         make_likelihood(replace(problem, data=DataVector((lucky, *others)))),
     )
     as_measured = after.core.error[3] / before.core.error[3]
-    smoothed = np.divide(*(with_errors_at_first_fit(one).core.error[3] for one in (after, before)))
+    smoothed = np.divide(*(with_final_errors(one).core.error[3] for one in (after, before)))
     assert as_measured < 0.7 and 1 - smoothed < (1 - as_measured) / 2
 
 
 def test_a_joint_fit_ties_close_pairs_to_the_densities_and_softens_their_logarithms(problem_of):
     likelihood = make_likelihood(problem_of(2))
-    first, final = likelihood.core, with_errors_at_first_fit(likelihood).core
+    first, final = likelihood.core, with_final_errors(likelihood).core
     densities, closest = [5, 11], [0, 6]
     assert final.error[densities] == pytest.approx(first.error[densities], rel=0.05)
     # A denser field has more close pairs, but fewer than the square of its count.
@@ -102,21 +104,28 @@ def test_a_joint_fit_ties_close_pairs_to_the_densities_and_softens_their_logarit
     assert np.all(softened[densities] == 1) and np.all(np.delete(softened, densities) > 1.1)
 
 
-def test_the_amplitude_of_w_has_a_further_error_that_follows_the_unseen_density(problem_of, monkeypatch):
-    likelihood = make_likelihood(problem_of(2))
-    with_term = with_errors_at_first_fit(likelihood).core.covariance
-    monkeypatch.setattr("mpihod.inference.first_fit._AMPLITUDE_PER_DENSITY", 0)
-    gained = with_term - with_errors_at_first_fit(likelihood).core.covariance
-    unseen = likelihood.problem.data.blocks[1::2]
-    shape = np.outer(list(map(unseen_density, unseen)), [1] * 5 + [0]).ravel() * first_fit(likelihood)[0]
-    assert gained[0, 0] > 0
-    assert gained / gained[0, 0] == pytest.approx(np.outer(shape, shape) / shape[0] ** 2, abs=1e-9)
+def test_the_amplitude_of_w_has_a_further_error_that_does_not_move_with_the_densities(problem_of):
+    with_term, without = (
+        with_final_errors(make_likelihood(problem_of(2, likelihood_without=terms)))
+        for terms in ((), ("unseen_density",))
+    )
+    gained, densities = (
+        with_term.core.covariance - without.core.covariance,
+        with_term.problem.data.blocks[1::2],
+    )
+    unseen = np.repeat(list(map(unseen_density, densities)), 6)
+    with_density = gained[5] / (unseen[5] * densities[0].values * np.sqrt(1 - PILOT_BIAS_ERROR**2))
+    pairs = np.arange(12) % 6 < 5
+    rest = (gained - np.outer(with_density, with_density))[np.ix_(pairs, pairs)]
+    shape = (unseen * first_fit(make_likelihood(with_term.problem)).model)[pairs]
+    assert rest[0, 0] > 0.01 * shape[0] ** 2
+    assert rest / rest[0, 0] == pytest.approx(np.outer(shape, shape) / shape[0] ** 2, abs=1e-6)
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["in order", "out of order"])
 def test_each_thresholds_first_fit_is_its_own_best_whatever_the_others_hold(problem_of, order):
     likelihood = make_likelihood(problem_of(2, order, likelihood_without=("massive_haloes",)))
-    model, core = first_fit(likelihood)[0], likelihood.core
+    model, core = first_fit(likelihood).model, likelihood.core
 
     def own_chi2(models, span):
         residuals = residuals_of(models[:, span], core.data[span], core.log_scales[span])
@@ -131,7 +140,7 @@ def test_each_thresholds_first_fit_is_its_own_best_whatever_the_others_hold(prob
 def test_priors_that_leave_a_sample_empty_are_named_as_the_cause(problem_of):
     priors = {"log_mstar_knee": 8.5, "delta_shmr": 1.5, "sigma_log_mstar": 0.05}
     with pytest.raises(InputError, match=r"priors puts no galaxy in 'z0\.4-0\.7_m10'"):
-        with_errors_at_first_fit(make_likelihood(problem_of(2, priors=priors, hod="leauthaud11")))
+        with_final_errors(make_likelihood(problem_of(2, priors=priors, hod="leauthaud11")))
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["in order", "out of order"])
@@ -149,7 +158,7 @@ def test_samples_share_the_fields_unseen_density_only_where_they_share_its_volum
         replace(one, fields=tuple(replace(part, name="other") for part in one.fields)) for one in blocks[2:]
     ]
     together, *apart = (
-        with_errors_at_first_fit(make_likelihood(one)).core.covariance[5, 11]
+        with_final_errors(make_likelihood(one)).core.covariance[5, 11]
         for one in (
             problem,
             replace(problem, tracers={**problem.tracers, name: farther}),

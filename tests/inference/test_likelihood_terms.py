@@ -12,6 +12,8 @@ from mpihod.inference.covariance_model import CovarianceModel
 from mpihod.inference.likelihood import make_likelihood, one_halo_tables
 from mpihod.inference.posterior import summarise
 from mpihod.inference.problem import FitSetup
+from mpihod.inference.profile import AmplitudeFit
+from mpihod.inference.residuals import log_scales, residuals_of
 from mpihod.inference.sampler import sample_to_the_end
 from mpihod.inference.settings import ModelSettings, SamplerSettings
 from mpihod.mocks.calibration import fit_to_mock
@@ -49,7 +51,23 @@ def test_log_residuals_keep_sparse_bins_from_pulling_the_amplitude_down(core_of)
     assert np.mean(found["log_residuals",]) == pytest.approx(1, abs=0.015)
 
 
-def test_long_waves_add_the_covariance_of_pairs_in_different_patches(problem_of, core_of):
+@pytest.mark.parametrize(("galaxies", "cosmic_error"), [(12, 0.0), (10**6, 0.3), (20, 0.2)])
+def test_counts_whose_errors_rise_with_them_give_the_true_mean_density(problem_of, galaxies, cosmic_error):
+    rng, block = np.random.default_rng(0), problem_of().data.blocks[1]
+    counts = rng.poisson(galaxies * rng.lognormal(-(cosmic_error**2) / 2, cosmic_error, 5000)).clip(1.0)
+    errors = np.sqrt(counts + (cosmic_error * counts) ** 2)
+    scales = np.concatenate(
+        [
+            log_scales(replace(block, values=count, covariance=np.diag(error**2), shot_noise=np.sqrt(count)))
+            for count, error in zip(counts[:, np.newaxis], errors[:, np.newaxis], strict=True)
+        ]
+    )
+    trials = np.linspace(0.7, 1.3, 301)
+    chi2 = np.sum((residuals_of(galaxies * trials[:, np.newaxis], counts, scales) / errors) ** 2, axis=1)
+    assert trials[chi2.argmin()] == pytest.approx(1, abs=0.012)
+
+
+def test_long_waves_add_the_covariance_of_pairs_in_different_patches(problem_of):
     """For close pairs it is 2 (w(s) − C)², averaged over places a distance s apart in different patches."""
     block = problem_of().data.blocks[0]
     w = block.window.observe(block.window.weights @ pilot_shape(block.window.nodes, block.window), "subtract")
@@ -58,9 +76,12 @@ def test_long_waves_add_the_covariance_of_pairs_in_different_patches(problem_of,
     at_distance = 0.01 * pilot_shape(np.linalg.norm(first - second, axis=1), block.window)
     are_apart = np.any(first // 0.25 != second // 0.25, axis=1)
     expected = 2 * np.mean(are_apart * (at_distance - at_distance.mean()) ** 2)
-    with_term, without = (
-        core_of(terms, long_waves=long_wave_modes(block)).covariance[0, 0] for terms in (["long_waves"], [])
+    block = replace(block, long_waves=long_wave_modes(block))
+    fits = (
+        AmplitudeFit.with_all_terms(block, problem_of(likelihood_without=one))
+        for one in ((), ("long_waves",))
     )
+    with_term, without = (np.linalg.inv(fit.whitening @ fit.whitening.T)[0, 0] for fit in fits)
     assert np.sqrt(with_term - without) == pytest.approx(np.sqrt(expected), rel=0.25)
 
 
@@ -116,7 +137,7 @@ def test_a_field_without_the_rarest_haloes_fits_its_own_hod(problem_of):
     block = replace(problem.data.blocks[0], values=w, values_of_errors=w, covariance=covariance)
 
     def chi2(*without):
-        own = problem_of(priors=STEEP, likelihood_without=("shrinkage", "long_waves", *without))
+        own = problem_of(priors=STEEP, likelihood_without=("shrinkage", "halo_counts", *without))
         return make_likelihood(replace(own, data=DataVector((block,)))).chi2(truth)[0]
 
     assert chi2() < len(w) < chi2("massive_haloes")
@@ -127,7 +148,8 @@ def test_leaving_haloes_out_costs_the_chance_that_the_field_holds_at_most_one(pr
     likelihood = make_likelihood(problem_of(priors={"sigma_log_m": 0.3, "log_m0": 11.0}, flat_f_sat=False))
     slopes = np.array([[12.0, 13.3, alpha] for alpha in (0.8, 1.5, 2.4)])
     left_out = likelihood.massive.removed_from(likelihood.population(slopes))[1]
-    of_residuals = likelihood.core.chi2_and_log_likelihood(likelihood.evaluate(slopes).model)[1]
+    found = likelihood.evaluate(slopes)
+    of_residuals = likelihood.core.chi2_and_log_likelihood(found.model, found.count_covariance)[1]
     assert left_out[0] < 0.1 and left_out[2] > 5
     assert likelihood.log_posterior(slopes) - of_residuals == pytest.approx(
         poisson.logcdf(1, left_out), abs=1e-9

@@ -63,7 +63,14 @@ def test_a_sacc_file_has_the_same_bytes_in_another_process(spectroscopic):
 def test_the_likelihood_file_gives_back_chi2(published):
     (path,), (fit,) = published.folder.glob("exports/likelihood/*.npz"), published.findings.results.fits
     with np.load(path) as file:
-        assert {"log_scales", "is_student", "student_nu", "haloes_left_out", "log_likelihood"} < {*file}
+        assert {
+            "count_covariance",
+            "log_scales",
+            "is_student",
+            "student_nu",
+            "haloes_left_out",
+            "log_likelihood",
+        } < {*file}
         residuals = file["data"] - file["model"]
         assert residuals @ np.linalg.solve(file["covariance"], residuals) == pytest.approx(fit.chi2)
         assert {*file["statistic"]} == {"wtheta"}

@@ -14,9 +14,8 @@ from mpihod.cli import main
 from mpihod.config.schema import Job
 from mpihod.formulas import parse_formula
 from mpihod.inference.covariance import percival_factor
-from mpihod.inference.covariance_model import CovarianceModel
+from mpihod.inference.final_errors import with_final_errors
 from mpihod.inference.likelihood import make_likelihood
-from mpihod.inference.unseen_density import with_unseen_density
 from mpihod.parallel.store import Store
 from mpihod.pipeline.analysing import findings_of
 from mpihod.pipeline.outputs import Outputs
@@ -122,7 +121,8 @@ OTHER_JOBS = [
     ({"model": {"transfer_function": "bbks"}}, "bardeen1986", "eisenstein1998"),
     ({"model": {"integral_constraint": "subtract"}}, "compared with the model's $w - C$", "(1 + C)"),
     ({"model": {"evolution": True}}, "evolve across", "single redshift"),
-    ({"model": {"likelihood_without": ["massive_haloes"]}}, "Gaussian covariance between", "most massive"),
+    ({"model": {"likelihood_without": ["massive_haloes"]}}, "Poisson scatter in", "most massive"),
+    ({"model": {"likelihood_without": ["halo_counts"]}}, "most massive", "Poisson scatter in"),
     ({"clustering": {"errors": "delete_one"}}, "delete-one jackknife", "mohammad2022"),
     ({"clustering": {"errors": "galaxy_bootstrap"}}, "leave out cosmic variance", "full covariance"),
     ({"clustering": {"errors": "mocks"}}, "lognormal mock surveys", "combines shot noise"),
@@ -183,7 +183,7 @@ def test_a_fit_that_did_not_converge_is_named(published):
     [
         ("jackknife", 32, 32, []),
         ("jackknife", 32, 32, ["shrinkage", "massive_haloes"]),
-        ("jackknife", 32, None, ["long_waves"]),
+        ("jackknife", 32, None, ["halo_counts", "unseen_density"]),
         ("delete_one", 32, 32, []),
         ("galaxy_bootstrap", 0, None, []),
         ("mocks", 0, 32, []),
@@ -201,13 +201,12 @@ def test_the_terms_that_are_described_are_those_of_the_likelihood(
     problem = replace(problem, data=DataVector((replace(w, independent_samples=independent), density)))
     terms, likelihood = terms_of(findings.results.fits[0], problem), make_likelihood(problem)
     free = len(likelihood.prior.free)
-    within = CovarianceModel(problem.terms - {"long_waves"}).core(problem.fitted_data, problem.tracers, free)
-    ratio = within.covariance[:4, :4] / w.covariance
+    ratio = likelihood.core.covariance[:4, :4] / w.covariance
     assert terms.percival == np.allclose(ratio, percival_factor(32, 4, free))
     assert terms.shrinkage == (np.ptp(ratio) > 1e-6)
-    assert terms.long_waves == (not np.array_equal(within.covariance, likelihood.core.covariance))
+    assert terms.halo_counts == likelihood.errors_follow_hod
     assert terms.massive_haloes == bool(likelihood.massive.blocks)
-    assert terms.unseen_density == (with_unseen_density(likelihood) is not likelihood)
+    assert terms.unseen_density == (with_final_errors(likelihood).core.covariance[0, -1] != 0)
 
 
 def test_corrfunc_is_not_cited_if_it_counted_nothing(joint_bins, published):
