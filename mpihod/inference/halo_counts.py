@@ -23,7 +23,7 @@ def count_covariance(
     in_field: Mapping[str, Galaxies],
     points: int,
 ) -> FloatArray:
-    """Σ λ t tᵀ over the heavy haloes (Takada & Hu 2013), of shape (parameter set, point, point).
+    """Σ λ t tᵀ over the heavy haloes (Cooray & Hu 2001), of shape (parameter set, point, point).
 
     Only the haloes that `in_field` keeps count, and all blocks are taken to see the same ones.
     """
