@@ -30,7 +30,7 @@ def with_final_errors(likelihood: Likelihood) -> Likelihood:
 
 
 def _with_halo_counts(core: GaussianCore, likelihood: Likelihood, first: FirstFit) -> GaussianCore:
-    """A joint fit keeps the first fit's scatter, since a new covariance for each HOD would be slow there."""
+    """Errors that do not follow the HOD keep the first fit's scatter."""
     problem = likelihood.problem
     (added,) = count_covariance(likelihood.signals, first.population, first.in_field, len(core.data))
     core = replace(

@@ -1,4 +1,4 @@
-"""A rough best fit with the errors as measured, which gives the final errors their shapes."""
+"""A rough best fit, which gives the final errors their shapes."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -102,6 +102,7 @@ class FittedData:
     haloes_left_out: float  # their expected number
     log_likelihood: float
     count_covariance: FloatArray | None = None  # the part of `covariance` that changes with the parameters
+    left_out_by_volume: FloatArray | None = None  # if the samples lie in several
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,6 +66,15 @@ class GaussianCore:
         order, root = self._order, 1 / self.whitening[self._order, np.arange(len(self.data))]
         return _whitened_with(self.residuals(model), self.covariance, added, order, root)
 
+    def as_least_squares(self, whitened: FloatArray) -> FloatArray:
+        """Rescaled so that their squares add up to −2 ln of the Gaussian and Student densities."""
+        if not self.student_nu:
+            return whitened
+        gaussian, student = np.split(whitened, [self._gaussian_points], axis=1)
+        chi2 = np.maximum(np.sum(student**2, axis=1, keepdims=True), 1e-300)
+        weight = (self.student_nu + student.shape[1]) * np.log1p(chi2 / self.student_nu) / chi2
+        return np.hstack([gaussian, student * np.sqrt(weight)])
+
     def chi2_and_log_likelihood(self, model: FloatArray, added: FloatArray | None = None) -> FloatArray:
         """Of shape (2, parameter set). The likelihood lacks the factors that do not depend on the model."""
         if added is None:

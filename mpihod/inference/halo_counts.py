@@ -27,11 +27,11 @@ def count_covariance(
 
     Only the haloes that `in_field` keeps count, and all blocks are taken to see the same ones.
     """
-    first, some = min(one.first for one in signals), in_field[signals[0].tracer]
-    kept = np.ones(some.moments.centrals.shape) if some.hosts_kept is None else some.hosts_kept
-    scatter = np.zeros((len(kept), points, kept.shape[1] - first))
+    first, shape = min(one.first for one in signals), population[signals[0].tracer].moments.centrals.shape
+    scatter = np.zeros((shape[0], points, shape[1] - first))
     for one in signals:
         galaxies, heavier = population[one.tracer], np.cumsum(one.expected[::-1])[::-1]
+        kept = in_field[one.tracer].hosts_kept
         n_g = density(*galaxies.moments[:2], one.haloes_per_cell) / np.ravel(galaxies.purity)
         _fill_scatter(
             scatter,
@@ -40,7 +40,7 @@ def count_covariance(
             one.first,
             *galaxies.moments[2:],
             n_g,
-            kept,
+            np.ones(shape) if kept is None else kept,
             one.expected / (1 + heavier / _ENOUGH_HALOES),
             one.central_satellite,
             one.satellite_pairs,

@@ -90,10 +90,8 @@ def blended_covariance(
     return Blend(covariance, measured_share)
 
 
-def unseen_density(abundance: Block | None) -> float:
+def unseen_density(abundance: Block) -> float:
     """The part of a counted n_g's error that its realisations do not show, as a fraction of n_g."""
-    if abundance is None or not abundance.is_counted:
-        return 0.0
     return float(
         np.sqrt(max(abundance.covariance.item() - _seen_error(abundance) ** 2, 0)) / abundance.values.item()
     )

@@ -15,6 +15,7 @@ from mpihod.inference.halo_counts import count_covariance
 from mpihod.inference.halo_signals import HaloSignals
 from mpihod.inference.massive_haloes import MassiveHaloes, log_probability_of_at_most_one
 from mpihod.inference.nesting import excess_of_higher, neighbouring_thresholds
+from mpihod.inference.overlap import shared_volume
 from mpihod.inference.parameters import Parameters, fit_parameters
 from mpihod.inference.priors import Prior
 from mpihod.inference.problem import FitProblem
@@ -80,7 +81,9 @@ class Likelihood:
             parameters=self.parameters.of_tracer(name),
             predictors=predictors,
             core=self.core.of_points(self.problem.fitted_data.places(predictors)),
+            signals=(),
             massive=self.massive.of_tracer(name),
+            errors_follow_hod=False,
             nested=(),
             flat_in_f_sat=tuple((name,) for group in self.flat_in_f_sat if name in group),
         )
@@ -169,7 +172,7 @@ def _rule_out_empty(
 
 
 def make_likelihood(problem: FitProblem) -> Likelihood:
-    """With the errors as measured. `with_final_errors` finishes them."""
+    """Without what needs a first fit, which `with_final_errors` adds."""
     tracers, data = problem.tracers, problem.fitted_data
     parameters = fit_parameters(problem.setup, list(tracers.values()), data.spans)
     grid = TheoryGrid.across(problem.setup.theory, parameters.prior)
@@ -203,8 +206,10 @@ def make_likelihood(problem: FitProblem) -> Likelihood:
         predictors=predictors,
         core=core,
         signals=signals,
-        massive=MassiveHaloes.of(signals if "massive_haloes" in problem.terms else (), core.covariance),
-        errors_follow_hod=bool(signals) and "halo_counts" in problem.terms and len(data.resampled) == 1,
+        massive=MassiveHaloes.of(signals, core.covariance, shared_volume(data, tracers))
+        if "massive_haloes" in problem.terms_in_use
+        else MassiveHaloes(),
+        errors_follow_hod=bool(signals) and problem.errors_follow_hod,
         nested=_nested_pairs(parameters, tracers),
         flat_in_f_sat=groups_with_factor(problem.setup, parameters),
     )

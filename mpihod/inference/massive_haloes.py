@@ -6,11 +6,13 @@ field, although they may rule the mean over all fields. The model leaves out the
 likelihood gains the Poisson probability that the field holds no more than one of them.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from mpihod.arrays import FloatArray
 from mpihod.compiled import compiled
@@ -19,49 +21,60 @@ from mpihod.inference.covariance import whitening
 from mpihod.inference.halo_signals import HaloSignals
 from mpihod.theory.galaxies import Galaxies
 
+_SAME_VOLUME = 0.5  # the overlap above which two blocks are taken to see the same haloes
+
+# A block's signals, and the (3, cell) terms of s n_g⁴, a quadratic form in ⟨Nc Ns⟩ and ⟨Ns (Ns − 1)⟩.
+_Significance = tuple[HaloSignals, FloatArray]
+
 
 @dataclass(frozen=True)
 class MassiveHaloes:
-    # Each with its (3, cell) terms of s n_g⁴, which is a quadratic form in ⟨Nc Ns⟩ and ⟨Ns (Ns − 1)⟩.
-    blocks: tuple[tuple[HaloSignals, FloatArray], ...] = ()
+    volumes: tuple[tuple[_Significance, ...], ...] = ()  # the blocks of each share their haloes
 
     @classmethod
-    def of(cls, signals: Sequence[HaloSignals], covariance: FloatArray) -> Self:
-        blocks = []
-        for one in signals:
+    def of(cls, signals: Sequence[HaloSignals], covariance: FloatArray, overlap: FloatArray) -> Self:
+        """The two matrices are between the fitted points."""
+        starts, volumes = [one.span.start for one in signals], defaultdict(list)
+        labels = connected_components(overlap[np.ix_(starts, starts)] > _SAME_VOLUME)[1]
+        for one, label in zip(signals, labels, strict=True):
             whiten = whitening(covariance[one.span, one.span], one.tracer)
             a, b = (table.T @ whiten for table in (one.central_satellite, one.satellite_pairs))
-            blocks.append((one, np.array([a * a, 2 * a * b, b * b]).sum(axis=2)))
-        return cls(tuple(blocks))
+            volumes[label].append((one, np.array([a * a, 2 * a * b, b * b]).sum(axis=2)))
+        return cls(tuple(map(tuple, volumes.values())))
 
     def of_tracer(self, name: str) -> "MassiveHaloes":
-        return MassiveHaloes(tuple((one, gram) for one, gram in self.blocks if one.tracer == name))
+        own = tuple((one, gram) for blocks in self.volumes for one, gram in blocks if one.tracer == name)
+        return MassiveHaloes((own,) if own else ())
 
     def removed_from(self, population: Mapping[str, Galaxies]) -> tuple[Mapping[str, Galaxies], FloatArray]:
-        """The galaxies in this field, and the expected number of the haloes that were left out.
+        """The galaxies in this field, and the expected haloes left out, of shape (parameter set, volume).
 
-        A halo is kept with probability 1 / (1 + Σ s²), summed over the blocks, since they share their haloes.
+        A halo is kept with probability 1 / (1 + Σ s²), summed over the blocks that see it.
         """
         shape = next(iter(population.values())).moments.centrals.shape
-        if not self.blocks:
-            return population, np.zeros(shape[0])
-        odds, in_field = np.zeros(shape), dict(population)
-        for one, gram in self.blocks:
-            galaxies = population[one.tracer]
-            purity = (np.ones((len(odds), 1)) * galaxies.purity).ravel()
-            _add_squared_significance(odds, *galaxies.moments, one.haloes_per_cell, gram, one.first, purity)
-        kept = 1 / (1 + odds)
-        for name in {one.tracer for one, _ in self.blocks}:
-            moments = population[name].moments
-            in_field[name] = population[name]._replace(
-                moments=Moments(moments.centrals, *(kept * one for one in moments[1:])), hosts_kept=kept
-            )
-        signals, _ = self.blocks[0]
-        return in_field, _left_out(odds, signals.expected, signals.first)
+        in_field, left_out = dict(population), np.empty((shape[0], len(self.volumes)))
+        for volume, blocks in enumerate(self.volumes):
+            odds = np.zeros(shape)
+            for one, gram in blocks:
+                galaxies = population[one.tracer]
+                purity = (np.ones((len(odds), 1)) * galaxies.purity).ravel()
+                _add_squared_significance(
+                    odds, *galaxies.moments, one.haloes_per_cell, gram, one.first, purity
+                )
+            kept, (signals, _) = 1 / (1 + odds), blocks[0]
+            for name in {one.tracer for one, _ in blocks}:
+                moments = population[name].moments
+                in_field[name] = population[name]._replace(
+                    moments=Moments(moments.centrals, *(kept * one for one in moments[1:])), hosts_kept=kept
+                )
+            left_out[:, volume] = _left_out(odds, signals.expected, signals.first)
+        return in_field, left_out
 
 
+@compiled
 def log_probability_of_at_most_one(expected: FloatArray) -> FloatArray:
-    return np.log1p(expected) - expected
+    """In every volume."""
+    return np.sum(np.log1p(expected) - expected, axis=1)
 
 
 @compiled

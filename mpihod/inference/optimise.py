@@ -20,10 +20,13 @@ _STARTS = 6
 _WALL_STEEPNESS, _WALL_MARGIN = 1e3, 2e-3
 
 
-def residual_function(likelihood: Likelihood, *, softened: bool = False) -> Residuals:
+def residual_function(
+    likelihood: Likelihood, *, softened: bool = False, with_tails: bool = False
+) -> Residuals:
     """Whitened residuals, the pulls of Gaussian priors, and steep walls for the orderings.
 
     Softened, they agree near the data and grow as logarithms away from it, where n_g is off by decades.
+    Student's tails move the peak a little, but flatten the way to it.
     """
     prior, core, data = likelihood.prior, likelihood.core, likelihood.core.data
     scale = np.where(data > 3 * core.error, 1e-9, 1) * core.error
@@ -38,6 +41,7 @@ def residual_function(likelihood: Likelihood, *, softened: bool = False) -> Resi
         else:
             whitened, log_det_gain = core.whitened_with(model, added)
             log_probability = log_probability - log_det_gain / 2
+        whitened = core.as_least_squares(whitened) if with_tails else whitened
         beyond = prior.beyond_orderings(free)
         beyond = beyond if excess is None else np.hstack([beyond, excess])
         walls = np.maximum(beyond + _WALL_MARGIN, 0) * (30 if softened else _WALL_STEEPNESS)
@@ -86,7 +90,7 @@ def _descend_roughly(likelihood: Likelihood, start: FloatArray) -> FloatArray:
 
 def polish(likelihood: Likelihood, points: FloatArray) -> FloatArray:
     """The highest posterior, among these points and the minima nearest to them."""
-    exact = residual_function(likelihood)
+    exact = residual_function(likelihood, with_tails=True)
     found = np.vstack([points, [descend(exact, point, likelihood.prior, 1e-7) for point in points]])
     return found[np.argmax(likelihood.for_best_fit().log_posterior(found))]
 

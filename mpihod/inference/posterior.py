@@ -45,7 +45,7 @@ def summarise(likelihood: Likelihood, chain: Chain, ranks: RankGroup | None = No
     population = _population(likelihood, np.vstack([best, draws]), ranks)
     few = {name: one.of_rows(slice(_DRAWS_FOR_CURVES + 1)) for name, one in population.items()}
     in_field, left_out = likelihood.massive.removed_from(few)
-    fitted = _fitted_data(likelihood, best, float(left_out[0]))
+    fitted = _fitted_data(likelihood, best, left_out[0])
     chi2, dof = float(likelihood.chi2(best[np.newaxis])[0]), len(fitted.data) - len(best)
     quantities = {name: quantities_of(likelihood, name, population[name]) for name in problem.tracers}
     biases = {name: own["bias"][1:] for name, own in quantities.items()}
@@ -131,7 +131,7 @@ def _moments(likelihood: Likelihood, free: FloatArray) -> dict[str, Moments]:
     return {name: galaxies.moments for name, galaxies in likelihood.population(free).items()}
 
 
-def _fitted_data(likelihood: Likelihood, best: FloatArray, haloes_left_out: float) -> FittedData:
+def _fitted_data(likelihood: Likelihood, best: FloatArray, left_out_by_volume: FloatArray) -> FittedData:
     data, core = likelihood.problem.fitted_data, likelihood.core
     model, *_, added = likelihood.evaluate(best[np.newaxis])
     return FittedData(
@@ -145,7 +145,8 @@ def _fitted_data(likelihood: Likelihood, best: FloatArray, haloes_left_out: floa
         log_scales=core.log_scales,
         is_student=core.is_student,
         student_nu=core.student_nu,
-        haloes_left_out=haloes_left_out,
+        haloes_left_out=float(left_out_by_volume.sum()),
+        left_out_by_volume=left_out_by_volume if len(left_out_by_volume) > 1 else None,
         log_likelihood=float(likelihood.log_likelihood(best[np.newaxis])[0]),
     )
 

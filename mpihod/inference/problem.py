@@ -23,6 +23,8 @@ from mpihod.statistics.statistic import PairStatistic
 from mpihod.survey.tracer import Tracer
 from mpihod.theory.theory import Theory
 
+_MOST_POINTS_TO_FOLLOW_HOD = 64
+
 
 @dataclass(frozen=True)
 class FitSetup:
@@ -134,6 +136,16 @@ class FitProblem:
         if len(resampled) < 2:
             unused |= {"first_fit", "unseen_density"} if "halo_counts" in unused else {"first_fit"}
         return self.terms - unused
+
+    @property
+    def errors_follow_hod(self) -> bool:
+        """Each HOD then needs its own Cholesky factor, which is too slow for many points."""
+        data = self.fitted_data
+        return (
+            "halo_counts" in self.terms_in_use
+            and len(data.resampled) == 1
+            and len(data) <= _MOST_POINTS_TO_FOLLOW_HOD
+        )
 
     def _is_fitted(self, block: Block) -> bool:
         if block.statistic == ABUNDANCE:

@@ -54,15 +54,23 @@ def density_covariance(likelihood: Likelihood, first: FirstFit) -> FloatArray:
                 sizes.of_two_halo * w * two_halo / np.maximum(one_halo + two_halo, 1e-300),
             ]
         )
-    with_counts = np.outer(modes[0], data.laid_out(lambda block: _error_of_count(block, is_joint)))
+    # Beside a single correlation the counts are independent, so only its own sample's can move with it.
+    moving = problem.tracers if is_joint else data.resampled[0].tracers
+    of_counts = data.laid_out(lambda block: _error_of_count(block, is_joint) * (block.tracers[0] in moving))
+    with_counts = np.outer(modes[0], of_counts)
     return (modes.T @ modes + with_counts + with_counts.T) * shared_volume(data, problem.tracers)
 
 
 def _density_error(block: Block, problem: FitProblem, is_joint: bool) -> float:
     """A joint covariance has what the patches show of the counts, so only the rest is unseen there."""
-    if not is_joint:
-        return field_density_error(problem.data.find(*block.key) or block)
-    return float(np.mean([unseen_density(problem.data.find(ABUNDANCE, name)) for name in block.tracers]))
+
+    def of_tracer(name: str) -> float:
+        count, own = problem.data.find(ABUNDANCE, name), problem.data.find(block.statistic, name)
+        if is_joint and count and count.is_counted:
+            return unseen_density(count)
+        return field_density_error(own) if own and own.is_counted else 0.0
+
+    return float(np.mean([of_tracer(name) for name in block.tracers]))
 
 
 def _error_of_count(block: Block, is_joint: bool) -> FloatArray | float:

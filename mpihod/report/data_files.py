@@ -36,6 +36,8 @@ def likelihood_file(fitted: FittedData) -> bytes:
     arrays = {name: value for name, value in vars(fitted).items() if name not in ("blocks", "block_of_point")}
     if fitted.count_covariance is None:
         arrays["count_covariance"] = np.zeros(fitted.covariance.shape)
+    if fitted.left_out_by_volume is None:
+        arrays["left_out_by_volume"] = np.array([fitted.haloes_left_out])
     arrays["statistic"] = np.array([key[0] for key in fitted.blocks])[fitted.block_of_point]
     arrays["sample"] = np.array([" x ".join(key[1:]) for key in fitted.blocks])[fitted.block_of_point]
     np.savez(content := io.BytesIO(), **arrays)

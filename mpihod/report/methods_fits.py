@@ -37,6 +37,7 @@ class Terms(NamedTuple):
     massive_haloes: bool = False
     halo_counts: bool = False
     unseen_density: bool = False
+    errors_follow_hod: bool = False
     is_joint: bool = False
     first_fit: bool = False
 
@@ -134,6 +135,7 @@ def terms_of(fit: HodFit, problem: FitProblem) -> Terms:
         massive_haloes="massive_haloes" in switched_on,
         halo_counts="halo_counts" in switched_on,
         unseen_density="unseen_density" in switched_on,
+        errors_follow_hod=problem.errors_follow_hod,
         is_joint=len(from_patches) > 1,
         first_fit="first_fit" in switched_on,
     )

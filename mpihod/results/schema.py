@@ -231,7 +231,7 @@ FITTED_DATA = Group(
         "haloes_left_out": NUMBER,
         "log_likelihood": NUMBER,
     },
-    optional={"count_covariance": ARRAY},
+    optional={"count_covariance": ARRAY, "left_out_by_volume": ARRAY},
 )
 HOD_FIT = Group(
     "HOD fit",

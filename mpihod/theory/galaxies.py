@@ -77,8 +77,8 @@ def pairs_within_haloes(first: Galaxies, second: Galaxies) -> Pairs:
     hosts = [one.hod.satellite_hosts(one.values, one.moments, one.log_mass) for one in (first, second)]
     per_host = 1 / np.maximum(np.maximum(hosts[0], hosts[1]), 1e-300)
     satellite_pairs = a.satellites * b.satellites * per_host
-    if first.hosts_kept is not None and second.hosts_kept is not None:  # both have lost the same haloes
-        satellite_pairs /= first.hosts_kept
+    if first.hosts_kept is not None and second.hosts_kept is not None:  # a pair is lost only once
+        satellite_pairs /= np.maximum(first.hosts_kept, second.hosts_kept)
     return Pairs(
         (a.centrals * b.satellites + b.centrals * a.satellites) * per_host / 2,
         satellite_pairs,

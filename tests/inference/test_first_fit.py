@@ -167,3 +167,17 @@ def test_samples_share_the_fields_unseen_density_only_where_they_share_its_volum
     )
     unseen = np.prod([unseen_density(one) * one.values for one in blocks[1::2]])
     assert together - np.array(apart) == pytest.approx(unseen * (1 - PILOT_BIAS_ERROR**2), rel=0.03)
+
+
+def test_given_densities_leave_the_whole_density_of_the_field_unseen(problem_of):
+    def error_of_w(*without):
+        problem = problem_of(2, likelihood_without=without)
+        blocks = [
+            one if one.window else replace(one, shot_noise=None, realisations=None)
+            for one in problem.data.blocks
+        ]
+        return with_final_errors(
+            make_likelihood(replace(problem, data=DataVector(tuple(blocks))))
+        ).core.error[:5]
+
+    assert np.all(error_of_w() > error_of_w("unseen_density"))

@@ -11,6 +11,7 @@ from mpihod.inference.final_errors import with_final_errors
 from mpihod.inference.likelihood import make_likelihood, one_halo_tables
 from mpihod.inference.optimise import optimise, polish
 from mpihod.inference.ranks import SingleRank
+from mpihod.inference.settings import SampleFitSettings
 from mpihod.survey.nz import RedshiftDistribution
 
 STEEP = {"sigma_log_m": 0.3, "log_m0": 11.0, "alpha": 1.7}
@@ -74,9 +75,7 @@ def test_a_huge_scatter_leaves_the_likelihood_finite(problem_of):
 
 
 def test_the_optimiser_finds_the_peak_of_the_likelihood_that_the_sampler_sees(problem_of):
-    likelihood = with_final_errors(
-        make_likelihood(problem_of(priors=STEEP, likelihood_without=("student_t",)))
-    )
+    likelihood = with_final_errors(make_likelihood(problem_of(priors=STEEP)))
     rng = np.random.default_rng(0)
     best = polish(likelihood, optimise(likelihood, SingleRank(likelihood), rng)[np.newaxis])
     nearby = best + rng.normal(0, 0.03, (2000, 2))
@@ -115,3 +114,21 @@ def test_samples_at_other_redshifts_do_not_share_their_haloes(problem_of):
 
     assert gained() > 0.9
     assert gained(z_range=(0.7, 1.0), nz=RedshiftDistribution.flat(0.7, 1.0)) == pytest.approx(0, abs=0.05)
+
+
+def test_a_threshold_that_is_fitted_to_its_count_alone_joins_one_whose_errors_follow_its_hod(problem_of):
+    problem = problem_of(2)
+    options = {list(problem.tracers)[1]: SampleFitSettings(fit_autocorrelation=False)}
+    likelihood = make_likelihood(replace(problem, setup=replace(problem.setup, options=options)))
+    assert likelihood.errors_follow_hod and likelihood.nested
+    final = with_final_errors(likelihood).core
+    assert np.all(final.error[:5] > likelihood.core.error[:5])
+    assert final.covariance[0, 5] != 0 == final.covariance[0, 6]
+
+
+def test_many_points_keep_the_scatter_of_the_first_fit(problem_of, monkeypatch):
+    following = with_final_errors(make_likelihood(problem_of(priors=STEEP)))
+    monkeypatch.setattr("mpihod.inference.problem._MOST_POINTS_TO_FOLLOW_HOD", 5)
+    fixed = with_final_errors(make_likelihood(problem_of(priors=STEEP)))
+    assert following.errors_follow_hod and not fixed.errors_follow_hod
+    assert np.max(fixed.core.error / following.core.error) > 1.02

@@ -21,6 +21,7 @@ from mpihod.mocks.recipe import MockField, MockRecipe, as_mocks_realise
 from mpihod.statistics.data_vector import DataVector, Realisations
 from mpihod.statistics.pilot import long_wave_modes, pilot_shape
 from mpihod.statistics.settings import ClusteringSettings
+from mpihod.survey.nz import RedshiftDistribution
 from mpihod.survey.settings import FieldSettings
 from mpihod.survey.tracer import Selection
 from mpihod.theory.galaxies import pairs_within_haloes
@@ -147,7 +148,7 @@ def test_leaving_haloes_out_costs_the_chance_that_the_field_holds_at_most_one(pr
     """Otherwise any slope would do, by leaving out all the haloes in which it shows."""
     likelihood = make_likelihood(problem_of(priors={"sigma_log_m": 0.3, "log_m0": 11.0}, flat_f_sat=False))
     slopes = np.array([[12.0, 13.3, alpha] for alpha in (0.8, 1.5, 2.4)])
-    left_out = likelihood.massive.removed_from(likelihood.population(slopes))[1]
+    left_out = likelihood.massive.removed_from(likelihood.population(slopes))[1][:, 0]
     found = likelihood.evaluate(slopes)
     of_residuals = likelihood.core.chi2_and_log_likelihood(found.model, found.count_covariance)[1]
     assert left_out[0] < 0.1 and left_out[2] > 5
@@ -171,6 +172,26 @@ def test_the_slope_is_held_when_the_smallest_angles_are_missing(number):
     fit = fit_to_mock(recipe, {"s": hod}, SamplerSettings(min_ess=200, max_r_hat=1.1), f"mock {number}")
     alpha = fit.samples[0]["alpha"]
     assert abs(alpha.median - alpha.truth) < 3 * alpha.sigma < 1.5 and fit.worst_sigmas < 5
+
+
+@pytest.mark.parametrize("is_farther", [False, True])
+def test_a_sample_takes_haloes_only_from_those_that_share_its_volume(problem_of, is_farther):
+    problem = problem_of(2, priors=STEEP)
+    if is_farther:
+        name = list(problem.tracers)[1]
+        farther = replace(problem.tracers[name], z_range=(0.7, 1.0), nz=RedshiftDistribution.flat(0.7, 1.0))
+        problem = replace(problem, tracers={**problem.tracers, name: farther})
+    likelihood, free = (
+        make_likelihood(problem),
+        np.array([[12.0, 13.3, 12.3, log_m1] for log_m1 in (14.5, 13.0)]),
+    )
+    found, (_, left_out) = (
+        likelihood.evaluate(free),
+        likelihood.massive.removed_from(likelihood.population(free)),
+    )
+    assert np.array_equal(*found.model[:, :6]) == is_farther
+    assert left_out.shape == (2, 1 + is_farther)
+    assert found.log_probability == pytest.approx(poisson.logcdf(1, left_out).sum(axis=1))
 
 
 def test_two_samples_lose_the_pairs_of_a_halo_once(problem_of):

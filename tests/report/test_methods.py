@@ -205,7 +205,7 @@ def test_the_terms_that_are_described_are_those_of_the_likelihood(
     assert terms.percival == np.allclose(ratio, percival_factor(32, 4, free))
     assert terms.shrinkage == (np.ptp(ratio) > 1e-6)
     assert terms.halo_counts == likelihood.errors_follow_hod
-    assert terms.massive_haloes == bool(likelihood.massive.blocks)
+    assert terms.massive_haloes == bool(likelihood.massive.volumes)
     assert terms.unseen_density == (with_final_errors(likelihood).core.covariance[0, -1] != 0)
 
 
