@@ -2,9 +2,9 @@
 
 Run as `python benchmarks/nbody_beams.py --galaxies FILE`. FILE is a table of the x, y and z, in Mpc/h, of
 Corrfunc's `gals_Mr19.ff`. It has no halo masses, so the truth is the best fit to the mean of all the beams.
-Each beam is fitted with the defaults, with the usual χ², and with the defaults after thinning to 400 galaxies
-on average. The beams along the third axis, from number 128 on, played no part in choosing the likelihood,
-and nor did these thinnings.
+Each beam is fitted with the defaults, with two parameters fixed at the truth, with the usual χ², and with the
+defaults after thinning to 400 galaxies on average. The beams along the third axis, from number 128 on, played
+no part in choosing the likelihood, and nor did these thinnings.
 """
 
 from dataclasses import replace
@@ -106,6 +106,12 @@ def kept_truth(positions: FloatArray, keep: Path | None) -> Truths:
     return kept(keep, "truth", lambda: fit_to_mean([kept_beam(positions, keep, one) for one in range(BEAMS)]))
 
 
+def with_true_shape(problem: FitProblem, truth: Truths) -> FitProblem:
+    """The data hardly constrain these two, so they widen the intervals and add nothing to the scatter."""
+    priors = {name: truth["beam"][name] for name in ("sigma_log_m", "log_m0")}
+    return replace(problem, setup=replace(problem.setup, priors=priors))
+
+
 def main() -> None:
     given = options(__doc__, mocks=BEAMS, galaxies="galaxies.fits")
     positions = read_positions(given.galaxies)
@@ -116,6 +122,7 @@ def main() -> None:
         fit = partial(fit_with, truths=truth, seed=given.seed, name=f"beam {number}")
         return {
             "The defaults": fit(whole),
+            "The defaults, with the true sigma_log_m and log_m0": fit(with_true_shape(whole, truth)),
             "The usual χ², with flat priors": fit(whole, likelihood="gaussian", flat_f_sat=False),
             f"The defaults, thinned to {THINNED_GALAXIES} galaxies": fit(thinned),
         }
