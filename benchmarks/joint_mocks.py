@@ -63,7 +63,7 @@ def zheng07_truth(recipe: MockRecipe, rng: np.random.Generator, drift: float = 0
 
 def main() -> None:
     given = options(
-        __doc__, mocks=100, seed=5, hod="leauthaud11", max_steps=170, without="", drift=0.0, converge=0
+        __doc__, mocks=100, seed=6, hod="leauthaud11", max_steps=170, without="", drift=0.0, converge=0
     )
     selections = tuple(Selection(name=f"above {one}", z=Z_BIN, log_mstar_min=one) for one in THRESHOLDS)
     recipe = video_recipe(given.seed, hod=given.hod, likelihood_without=given.without.split())

@@ -19,7 +19,7 @@ from mpihod.inference.coverage import MockFit, coverages
 from mpihod.inference.settings import LikelihoodTerm
 
 QUANTITIES = ("log_m1", "alpha", "bias", "f_sat")
-# The other two act on joint fits and on linear biases alone.
+# The other two do not act on the HOD of one sample.
 VARIANTS: dict[str, dict[str, Any]] = {"nothing": {}} | {
     term: {"likelihood_without": (term,)}
     for term in get_args(LikelihoodTerm)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpihod.inference.covariance_model import with_smooth_target
+from mpihod.inference.covariance_model import CovarianceModel
 from mpihod.inference.first_fit import FirstFit, first_fit
 from mpihod.inference.gaussian import GaussianCore
 from mpihod.inference.halo_counts import count_covariance
@@ -21,7 +21,9 @@ def with_final_errors(likelihood: Likelihood) -> Likelihood:
         return likelihood
     first = first_fit(likelihood)
     if "first_fit" in terms:
-        core = with_smooth_target(core, problem.fitted_data, problem.tracers, first.expected)
+        core = CovarianceModel(problem.terms_in_use).with_smooth_target(
+            core, problem.fitted_data, problem.tracers, first.expected
+        )
     if "halo_counts" in terms and likelihood.signals:
         core = _with_halo_counts(core, likelihood, first)
     if "unseen_density" in terms:

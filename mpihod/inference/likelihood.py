@@ -183,7 +183,7 @@ def make_likelihood(problem: FitProblem) -> Likelihood:
     }
     grids = [one.log_mass for own in predictors.values() for one in own]
     grids += [theory.log_mass(tracer) for theory in grid.theories for tracer in tracers.values()]
-    core = CovarianceModel(problem.terms).core(data, tracers, len(parameters.prior.free))
+    core = CovarianceModel(problem.terms_in_use).core(data, tracers, len(parameters.prior.free))
     signals = tuple(
         HaloSignals.of(
             block,

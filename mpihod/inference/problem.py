@@ -130,11 +130,12 @@ class FitProblem:
     @property
     def terms_in_use(self) -> frozenset[LikelihoodTerm]:
         """Those of them that act on an HOD fit to these data, where that depends on its blocks alone."""
-        resampled, unused = self.fitted_data.resampled, {"long_waves"}
-        if not any(len(block.tracers) == 1 for block in resampled):
+        resampled, unused = self.fitted_data.resampled, set[str]()
+        has_autocorrelation = any(len(block.tracers) == 1 for block in resampled)
+        if not has_autocorrelation:
             unused |= {"massive_haloes", "halo_counts"}
         if len(resampled) < 2:
-            unused |= {"first_fit", "unseen_density"} if "halo_counts" in unused else {"first_fit"}
+            unused |= {"first_fit", "long_waves"} | (set() if has_autocorrelation else {"unseen_density"})
         return self.terms - unused
 
     @property

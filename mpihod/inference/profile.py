@@ -109,27 +109,20 @@ class AmplitudeFit:
     @classmethod
     def of(cls, block: Block, problem: FitProblem, parameters: int) -> Self:
         """For all the points of this block."""
-        return cls._with(block, problem, percival_covariance(block, parameters), 0.0)
+        assert block.window
+        matrix = whitening(percival_covariance(block, parameters), block.label)
+        scales = (
+            log_scales(block) if "log_residuals" in problem.terms else np.full(len(matrix), GAUSSIAN_SCALE)
+        )
+        return cls(block.window, problem.setup.model.integral_constraint, block.values, scales, matrix)
 
     @classmethod
     def with_all_terms(cls, block: Block, problem: FitProblem) -> Self:
-        """With the covariance that an HOD fit begins with, and the long waves."""
-        covariance = CovarianceModel(problem.terms).core(DataVector((block,)), problem.tracers, 1).covariance
-        waves = block.long_waves if "long_waves" in problem.terms and block.resampled_patches else None
-        between = np.zeros(covariance.shape) if waves is None else waves @ waves.T
-        return cls._with(block, problem, covariance + between, np.diag(between))
-
-    @classmethod
-    def _with(
-        cls, block: Block, problem: FitProblem, covariance: FloatArray, more_variance: FloatArray | float
-    ) -> Self:
+        """With a covariance that is shrunk, and has the long waves."""
         assert block.window
-        is_logarithmic = "log_residuals" in problem.terms
-        scales = (
-            log_scales(block, more_variance) if is_logarithmic else np.full(len(covariance), GAUSSIAN_SCALE)
-        )
+        core = CovarianceModel(problem.terms).core(DataVector((block,)), problem.tracers, 1)
         convention = problem.setup.model.integral_constraint
-        return cls(block.window, convention, block.values, scales, whitening(covariance, block.label))
+        return cls(block.window, convention, block.values, core.log_scales, core.whitening)
 
     def chi2(self, model: FloatArray) -> FloatArray:
         return np.sum((residuals_of(model, self.values, self.scales) @ self.whitening) ** 2, axis=-1)

@@ -131,6 +131,7 @@ def terms_of(fit: HodFit, problem: FitProblem) -> Terms:
         shrinkage=shrinkage,
         log_pairs=bool(logged - {ABUNDANCE}),
         log_density=ABUNDANCE in logged,
+        long_waves="long_waves" in switched_on,
         student_nu=stored.student_nu,
         massive_haloes="massive_haloes" in switched_on,
         halo_counts="halo_counts" in switched_on,

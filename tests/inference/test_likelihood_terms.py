@@ -9,6 +9,7 @@ from scipy.stats import poisson
 from mpihod.cosmology import Cosmology
 from mpihod.hod.base import Moments
 from mpihod.inference.covariance_model import CovarianceModel
+from mpihod.inference.final_errors import with_final_errors
 from mpihod.inference.likelihood import make_likelihood, one_halo_tables
 from mpihod.inference.posterior import summarise
 from mpihod.inference.problem import FitSetup
@@ -211,3 +212,17 @@ def test_a_fit_whose_galaxies_lie_in_absent_haloes_is_flagged(problem_of, alpha,
     likelihood = make_likelihood(problem_of(priors=priors))
     chain = sample_to_the_end(likelihood, SamplerSettings(walkers=12, max_steps=40), 0, "s")
     assert ("absent haloes" in summarise(likelihood, chain).flags) == is_flagged
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+def test_long_waves_join_the_samples_of_a_joint_fit_and_are_left_out_for_one(problem_of, samples):
+    def covariance(*without):
+        problem = problem_of(samples, likelihood_without=("halo_counts", "unseen_density", *without))
+        return with_final_errors(make_likelihood(problem)).core.covariance
+
+    first, second = (block.long_waves for block in problem_of(2).data.resampled)
+    gained = covariance() - covariance("long_waves")
+    if samples == 1:
+        assert not gained.any()
+    else:
+        assert gained[:5, 6:11] == pytest.approx(first @ second.T, rel=0.05)
