@@ -225,4 +225,6 @@ def test_long_waves_join_the_samples_of_a_joint_fit_and_are_left_out_for_one(pro
     if samples == 1:
         assert not gained.any()
     else:
-        assert gained[:5, 6:11] == pytest.approx(first @ second.T, rel=0.05)
+        at_once = covariance("first_fit") - covariance("first_fit", "long_waves")
+        assert at_once[:5, 6:11] == pytest.approx(first @ second.T)
+        assert gained[4, 10] == pytest.approx(at_once[4, 10], rel=0.05)  # the first fit moves a little too
