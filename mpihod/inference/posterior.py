@@ -45,7 +45,8 @@ def summarise(likelihood: Likelihood, chain: Chain, ranks: RankGroup | None = No
     population = _population(likelihood, np.vstack([best, draws]), ranks)
     few = {name: one.of_rows(slice(_DRAWS_FOR_CURVES + 1)) for name, one in population.items()}
     in_field, left_out = likelihood.massive.removed_from(few)
-    fitted = _fitted_data(likelihood, best, left_out[0])
+    core = likelihood.core_at(best)
+    fitted = _fitted_data(likelihood, core, best, left_out[0])
     chi2, dof = float(likelihood.chi2(best[np.newaxis])[0]), len(fitted.data) - len(best)
     quantities = {name: quantities_of(likelihood, name, population[name]) for name in problem.tracers}
     biases = {name: own["bias"][1:] for name, own in quantities.items()}
@@ -57,7 +58,6 @@ def summarise(likelihood: Likelihood, chain: Chain, ranks: RankGroup | None = No
             f"After {chain.steps} steps ESS is {chain.ess:.0f} and R-hat {chain.r_hat:.3f}. Raise "
             "sampler.max_steps, or narrow the priors."
         )
-    core = likelihood.core_at(best)
     blocks = [_block_fit(likelihood, core, block, in_field) for block in problem.data.blocks]
     evidence = log_evidence(likelihood, chain, ranks or SingleRank(likelihood), random_stream(0, "evidence"))
     return HodFit(
@@ -131,8 +131,10 @@ def _moments(likelihood: Likelihood, free: FloatArray) -> dict[str, Moments]:
     return {name: galaxies.moments for name, galaxies in likelihood.population(free).items()}
 
 
-def _fitted_data(likelihood: Likelihood, best: FloatArray, left_out_by_volume: FloatArray) -> FittedData:
-    data, core = likelihood.problem.fitted_data, likelihood.core
+def _fitted_data(
+    likelihood: Likelihood, core: GaussianCore, best: FloatArray, left_out_by_volume: FloatArray
+) -> FittedData:
+    data = likelihood.problem.fitted_data
     model, *_, added = likelihood.evaluate(best[np.newaxis])
     return FittedData(
         blocks=tuple(data.spans),
@@ -140,7 +142,7 @@ def _fitted_data(likelihood: Likelihood, best: FloatArray, left_out_by_volume: F
         scales=data.laid_out(lambda block: block.scales),
         data=core.data,
         model=model[0],
-        covariance=likelihood.core_at(best).covariance,
+        covariance=core.covariance,
         count_covariance=None if added is None else added[0],
         log_scales=core.log_scales,
         is_student=core.is_student,

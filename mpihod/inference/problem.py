@@ -130,13 +130,16 @@ class FitProblem:
     @property
     def terms_in_use(self) -> frozenset[LikelihoodTerm]:
         """Those of them that act on an HOD fit to these data, where that depends on its blocks alone."""
-        resampled, unused = self.fitted_data.resampled, set[str]()
-        has_autocorrelation = any(len(block.tracers) == 1 for block in resampled)
-        if not has_autocorrelation:
-            unused |= {"massive_haloes", "halo_counts"}
-        if len(resampled) < 2:
-            unused |= {"first_fit", "long_waves"} | (set() if has_autocorrelation else {"unseen_density"})
-        return self.terms - unused
+        resampled = self.fitted_data.resampled
+        is_joint, has_autocorrelation = len(resampled) > 1, any(len(one.tracers) == 1 for one in resampled)
+        applies = {
+            "massive_haloes": has_autocorrelation,
+            "halo_counts": has_autocorrelation,
+            "unseen_density": has_autocorrelation or is_joint,
+            "long_waves": is_joint,
+            "first_fit": is_joint,
+        }
+        return frozenset(term for term in self.terms if applies.get(term, True))
 
     @property
     def errors_follow_hod(self) -> bool:
