@@ -68,10 +68,10 @@ def build_model(
         predicts_off_centring=bool(len(transverse)),
         evaluates_hod=True,
     )
-    given = {"z": z, "nz": nz, "theta_deg": angles_deg, "rp": transverse, "log_mstar_min": log_mstar_min}
+    given = {"z": z, "nz": nz, "theta_deg": angles_deg, "rp": transverse, "threshold": threshold}
     unused.refuse(
         unused.unused_in_model(work, {}, ""),
-        unused.unused_in_prediction("", given | {"threshold": threshold}, settings.hod),
+        unused.unused_in_prediction("", given, settings.hod),
         where="predict",
     )
     tracer = Tracer(name="predict", nz=nz, z=nz.median if nz and z is None else z, z_is_given=z is not None)
@@ -83,6 +83,7 @@ def build_model(
         _luminosities(threshold, cosmology.h),
     )
     hod = make_hod(settings.hod, haloes, log_mstar_min, luminosities=luminosities, has_secondary=bool(box))
+    unused.refuse(unused.unused_mass_threshold("", log_mstar_min, hod), where="predict")
     separations = _scales(finite(s, "s"), "s", 1e-3, 500)
     built = Model(theory, tracer, hod, radii, angles_deg, transverse, pi_max, separations, is_reused=True)
     return predicting_model(FitSetup(cosmology, settings), box, built, None) if box else built

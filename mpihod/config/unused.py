@@ -17,6 +17,7 @@ from mpihod.core.arrays import FloatArray
 from mpihod.core.errors import InputError
 from mpihod.core.formulas import names_in_formulas
 from mpihod.cosmology.settings import Ingredients
+from mpihod.hod.base import Hod
 from mpihod.hod.custom import ComponentHod
 from mpihod.hod.registry import BUILT_IN
 from mpihod.hod.settings import PriorSetting
@@ -37,7 +38,6 @@ from mpihod.theory.settings import haloes_that_suit
 from mpihod.theory.simulation.settings import HaloCatalogueSettings
 
 NO_HOD_FIT = "no HOD is fitted"
-_WITHOUT_THRESHOLD = ("zheng07", "geach12", "rocher23")
 _OF_A_CATALOGUE = (
     "table",
     "columns",
@@ -444,8 +444,6 @@ def unused_in_prediction(
     table: str, given: Mapping[str, Any], hod: object, parameters: Collection[str] = ()
 ) -> Iterator[Unused]:
     """`given` has the keys of [predict]. One that was left out is None, or empty."""
-    if given.get("log_mstar_min") is not None and hod in (*_WITHOUT_THRESHOLD, "clf"):
-        yield Unused(table, "log_mstar_min", given["log_mstar_min"], f'"{hod}" takes no threshold in mass')
     if given.get("threshold") and hod not in (None, "clf"):
         yield Unused(table, "threshold", given["threshold"], 'only hod = "clf" takes one in light')
     for key in ("z_range", "nz"):
@@ -456,3 +454,9 @@ def unused_in_prediction(
         if nuisance.name in parameters and nuisance.statistics == ("delta_sigma",) and not len(given["rp"]):
             reason = "it is for ΔΣ, and there is no rp"
             yield Unused(f"{table}.parameters".removeprefix("."), nuisance.name, None, reason)
+
+
+def unused_mass_threshold(table: str, log_mstar_min: float | None, hod: Hod) -> Iterator[Unused]:
+    """Of a prediction. A user's components must be built to tell whether they heed it."""
+    if log_mstar_min is not None and (hod.log_mstar_min is None or not hod.shares_parameters):
+        yield Unused(table, "log_mstar_min", log_mstar_min, "this HOD takes no threshold in mass")

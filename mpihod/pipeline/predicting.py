@@ -10,6 +10,7 @@ import numpy as np
 from mpihod.config.reading import read_job
 from mpihod.config.samples import luminosities_above
 from mpihod.config.schema import Job
+from mpihod.config.unused import unused_mass_threshold
 from mpihod.core.arrays import random_stream
 from mpihod.core.errors import InputError
 from mpihod.core.files import write_whole
@@ -62,6 +63,8 @@ def predict_job(job: Job, job_file: Path, *, simulate: bool = True) -> dict[str,
             luminosities=luminosities,
             has_secondary=setup.is_simulated,
         )
+        for key in unused_mass_threshold("predict", settings.log_mstar_min, hod):
+            raise InputError(str(key))
         r, theta_deg, rp, s = map(np.array, (settings.r, settings.theta_deg, settings.rp, settings.s))
         model = Model(setup.analytic, tracer, hod, r, theta_deg, rp, settings.pi_max, s)
         if setup.is_simulated:

@@ -353,14 +353,13 @@ OF_ANY_FILE = (
     "fields.find_collisions",
 )
 RESTATED = {
-    "catalogues": (*OF_ANY_FILE, "fields.mass_scale", "fields.veto.wcs"),  # its regions are not in pixels
+    "catalogues": (*OF_ANY_FILE, "fields.mass_scale"),
     "own randoms": (*OF_ANY_FILE, "fields.random_columns.z", "fields.random_columns.weight"),
     "wtheta counted": ("clustering.exact_randoms",),  # so small a field has every pair counted
     "wp counted": ("clustering.exact_randoms",),
     "samples": ("samples.fit_n_g",),
     "joint fit": ("model.evolution", "model.likelihood", "model.joint"),  # one z, Gaussian errors, [[joint]]
     "power law": ("model.evolution", "model.likelihood", "measurements.fit_n_g"),
-    "prediction": ("predict.log_mstar_min",),  # it is offered to these components, which take none
     "simulation": ("halo_catalogue.cosmology.h",),  # both the file and the job are in h units
     "halo catalogue": ("halo_catalogue.redshift",),  # it is only compared with the samples'
 }

@@ -97,6 +97,8 @@ def read_ds9(source: MaskSource, text: str, *, veto: bool) -> RegionMask:
     for (is_excluded, system, tile), regions in groups.items():
         placed = _place(source, regions, grid_of(tile) if system in PIXEL_SYSTEMS else None)
         (excluded if is_excluded else included).append(placed)
+    if not grid_of.cache_info().currsize:
+        refuse_unused_keys(source, "a DS9 region file with nothing in pixels", "frame")
     if not (included or veto):
         raise only_holes(source, 'all its shapes are excluded, with "-" or include=0')
     return RegionMask(included, excluded) if included else RegionMask(excluded, [])

@@ -138,7 +138,7 @@ def bearing(x, y):
             lambda x, y: (abs(np.hypot(x, y) - 35) < 15) & ((bearing(x, y) > 300) | (bearing(x, y) < 30)),
         ),
         (  # The sector turns with the ellipse, and its angles are not squeezed with it.
-            "fk5;epanda(150,2,0,45,1,0,0,0.08,0.02,1,90)",
+            "fk5;epanda(150,2,0,45,1,0,0,0.08,0.02,1,90);image;circle(900,900,1)",
             lambda x, y: (np.hypot(x / 20, y / 80) < 1) & (abs(bearing(x, y) - 112.5) < 22.5),
         ),
         (
