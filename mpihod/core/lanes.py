@@ -1,93 +1,166 @@
-"""Eight numbers that a compiled loop treats as one, in the processor's vector registers.
+"""64 bytes of numbers that a compiled loop treats as one, in the processor's vector registers.
 
-numba vectorises only long loops. The runs of neighbours in a pair count are short, so there the eight are
-chosen by hand. `+`, `-` and `*` act on each lane. LLVM makes the right instructions for any processor.
+numba vectorises only long, plain loops. The runs of neighbours in a pair count are short, so there the lanes
+are chosen by hand. Operators act on each lane, and a plain number stands for itself in every lane. LLVM makes
+the right instructions for any processor.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.extending import models, overload, register_model
 
-WIDTH = 8
-_VECTOR, _INDEX = ir.VectorType(ir.DoubleType(), WIDTH), ir.IntType(32)
+DOUBLES, SINGLES = 8, 16  # lanes
 
 # Callers leave out the first argument of each, which numba supplies.
 intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 
 
 class _Lanes(types.Type):
-    pass
+    def __init__(self, dtype: Any, count: int = 0) -> None:
+        self.dtype, self.count = dtype, count or 512 // dtype.bitwidth
+        super().__init__(f"mpihod.Lanes({dtype}, {self.count})")
+
+    @property
+    def vector(self) -> Any:
+        of_floats = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
+        element = of_floats.get(self.dtype) or ir.IntType(getattr(self.dtype, "bitwidth", 1))
+        return ir.VectorType(element, self.count)
+
+    def filled(self, context: Any, builder: Any, value: Any, kind: Any) -> Any:
+        """These lanes, from themselves or from one number."""
+        if kind == self:
+            return value
+        number, index = context.cast(builder, value, kind, self.dtype), ir.IntType(32)
+        first = builder.insert_element(self.vector(ir.Undefined), number, index(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(index, self.count)([0] * self.count))
+
+    def call(self, builder: Any, name: str, value: Any, *flags: str) -> Any:
+        """One of LLVM's own functions."""
+        name = f"llvm.{name}.v{self.count}f{self.dtype.bitwidth}"
+        function = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(self.vector, [self.vector]))
+        return builder.call(function, [value], fastmath=flags)
 
 
-_LANES = _Lanes("mpihod.Lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:
     start = context.make_array(kind)(context, builder, array).data
-    return builder.gep(builder.bitcast(start, _VECTOR.as_pointer()), [row])
+    return builder.gep(builder.bitcast(start, _Lanes(kind.dtype).vector.as_pointer()), [row])
 
 
 @intrinsic
 def load(_: Any, rows: Any, row: Any) -> Any:
-    """A row of a contiguous array of shape (row, WIDTH)."""
+    """A row of a contiguous array of shape (row, lane)."""
 
     def code(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, rows, *values), align=8)
+        return builder.load(_address(context, builder, rows, *values), align=4)
 
-    return _LANES(rows, types.intp), code
+    return _Lanes(rows.dtype)(rows, types.intp), code
 
 
 @intrinsic
 def store(_: Any, rows: Any, row: Any, lanes: Any) -> Any:
     def code(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, rows, *values[:2]), align=8)
+        builder.store(values[2], _address(context, builder, rows, *values[:2]), align=4)
 
-    return types.void(rows, types.intp, _LANES), code
+    return types.void(rows, types.intp, _Lanes(rows.dtype)), code
 
 
 @intrinsic
 def repeated(_: Any, number: Any) -> Any:
     """One number in every lane."""
-
-    def code(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), values[0], _INDEX(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, WIDTH)([0] * WIDTH))
-
-    return _LANES(types.float64), code
+    lanes = _Lanes(number)
+    return lanes(number), lambda context, builder, _, values: lanes.filled(context, builder, *values, number)
 
 
 @intrinsic
-def add_where_below(_: Any, total: Any, term: Any, value: Any, limit: Any) -> Any:
-    """`total + term` in the lanes where `value < limit`, and `total` in the others."""
+def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    def code(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.select(values[0], values[1], chosen.filled(context, builder, values[2], otherwise))
+
+    return chosen(mask, chosen, otherwise), code
+
+
+@intrinsic
+def as_bits(_: Any, mask: Any) -> Any:
+    """An integer, with the first lane's truth in its lowest bit."""
 
     def code(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        total, term, value, limit = values
-        return builder.select(builder.fcmp_ordered("<", value, limit), builder.fadd(total, term), total)
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.count)), ir.IntType(64))
 
-    return _LANES(_LANES, _LANES, _LANES, _LANES), code
+    return types.int64(mask), code
 
 
-def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+@intrinsic
+def viewed(_: Any, lanes: Any, to: Any) -> Any:
+    """The same bits, as numbers of another type."""
+    result = _Lanes(to.dtype)
+    return result(lanes, to), lambda _, builder, __, values: builder.bitcast(values[0], result.vector)
+
+
+@intrinsic
+def converted(_: Any, lanes: Any, to: Any) -> Any:
+    """From integers to floats, or back towards zero. A float must be in the integers' range."""
+    result, name = _Lanes(to.dtype), "sitofp" if isinstance(to.dtype, types.Float) else "fptosi"
+    return result(lanes, to), lambda _, builder, __, values: getattr(builder, name)(values[0], result.vector)
+
+
+def _function(function: Callable[[Any], Any], name: str, *flags: str) -> None:
+    @intrinsic
+    def applied(_: Any, lanes: Any) -> Any:
+        return lanes(lanes), lambda _, builder, __, values: lanes.call(builder, name, *values, *flags)
+
+    overload(function)(lambda x: (lambda x: applied(x)) if isinstance(x, _Lanes) else None)
+
+
+_NEARLY = (
+    "afn",
+    "arcp",
+    "contract",
+    "ninf",
+)  # so that 1 / √x is a refined estimate, good to the last bit but one
+_function(abs, "fabs")
+_function(np.sqrt, "sqrt", *_NEARLY)
+
+
+def _operator(operation: Callable[[Any, Any], Any], of_floats: str, of_integers: str, *flags: str) -> None:
     @intrinsic
     def applied(_: Any, first: Any, second: Any) -> Any:
-        def code(_: Any, builder: Any, __: Any, values: Any) -> Any:
-            return getattr(builder, instruction)(*values, flags=["contract"])
+        lanes, is_test = first if isinstance(first, _Lanes) else second, of_floats in ("<", ">")
 
-        return _LANES(_LANES, _LANES), code
+        def code(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+            both = (lanes.filled(context, builder, *pair) for pair in zip(values, kinds.args, strict=True))
+            if not isinstance(lanes.dtype, types.Float):
+                return (
+                    builder.icmp_signed(of_integers, *both)
+                    if is_test
+                    else getattr(builder, of_integers)(*both)
+                )
+            return (
+                builder.fcmp_ordered(of_floats, *both)
+                if is_test
+                else getattr(builder, of_floats)(*both, flags=flags)
+            )
 
-    @overload(operation)
-    def for_lanes(first: Any, second: Any) -> Any:
-        def call(first: Any, second: Any) -> Any:
-            return applied(first, second)
+        return (_Lanes(types.boolean, lanes.count) if is_test else lanes)(first, second), code
 
-        return call if first == second == _LANES else None
+    overload(operation)(
+        lambda a, b: (lambda a, b: applied(a, b)) if isinstance(a, _Lanes) or isinstance(b, _Lanes) else None
+    )
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+_operator(operator.add, "fadd", "add", "contract")
+_operator(operator.sub, "fsub", "sub", "contract")
+_operator(operator.mul, "fmul", "mul", "contract")
+_operator(operator.truediv, "fdiv", "", *_NEARLY)
+_operator(operator.lt, "<", "<")
+_operator(operator.gt, ">", ">")
+_operator(operator.and_, "", "and_")
+_operator(operator.or_, "", "or_")
+_operator(operator.rshift, "", "lshr")

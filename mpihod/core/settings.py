@@ -32,7 +32,7 @@ MAX_REDSHIFT = 15
 class Settings(BaseModel):
     """A table of the job file. It is immutable, and refuses keys that it does not know."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

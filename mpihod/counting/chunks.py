@@ -226,7 +226,7 @@ class _Tally:
         return self.term.counter.count(first, second, binning)
 
     def sums(self, patch: int) -> PairSums:
-        filled = {partner: counts for partner, counts in self.rows.items() if counts.any()}
+        filled = {partner: counts for partner, counts in self.rows.items() if np.count_nonzero(counts)}
         patch_pairs = np.array([sorted((patch, partner)) for partner in filled], dtype=int).reshape(-1, 2)
         counts = np.reshape(list(filled.values()), (-1, self.term.binning.cells))
         return PairSums(patch_pairs, counts, self.bootstrap, self._used_corrfunc)
@@ -354,14 +354,18 @@ class _PairByPair(_Method):
 
 
 class _InSpace:
-    """Points near the observer have partners in many tiles, but few in each, so those are met together."""
+    """Points near the observer have partners in many tiles, but few in each, so those are met together.
+
+    Corrfunc counts the galaxies' pairs within a patch. Those across its edge seldom repay a call.
+    """
 
     def __init__(self, tally: _Tally, around: Neighbourhood) -> None:
         self._term, self._tally, self._around = tally.term, tally, around
         self._counter, self._own = tally.term.counter, around.own(tally.term.first)
+        self._patch = around.tile // around.tiles_per_patch
 
     def count(self) -> None:
-        term, patch = self._term, self._around.tile // self._around.tiles_per_patch
+        term, patch = self._term, self._patch
         if term.second is None:
             self._add([patch], None)
             self._add([patch], self._around.later(term.first))
@@ -381,7 +385,10 @@ class _InSpace:
             if others is None:
                 tally.rows[patches[0]] += tally.count(points, None, binning)
                 return
-            others = self._left_by_corrfunc(patches, points, others)
+            if self._patch in patches:
+                is_inside = others.labels == patches.index(self._patch)
+                inside, others = (others.take(np.flatnonzero(side)) for side in (is_inside, ~is_inside))
+                tally.rows[self._patch] += tally.count(points, inside, binning)
         for patch, counts in zip(patches, self._by_label(points, others, len(patches)), strict=True):
             tally.rows[patch] += counts
 
@@ -399,19 +406,6 @@ class _InSpace:
             return first, None
         second = near(second, first)
         return near(first, second), second
-
-    def _left_by_corrfunc(self, patches: list[int], points: Points, others: Points) -> Points:
-        """It counts the patches that repay a call."""
-        binning, is_left = self._term.binning, np.ones(len(others), dtype=bool)
-        starts = np.searchsorted(others.labels, np.arange(len(patches) + 1))
-        for label in np.argsort(-np.diff(starts), kind="stable"):
-            in_patch = others.take(places := np.arange(starts[label], starts[label + 1]))
-            if not self._counter.uses_corrfunc(points, in_patch, binning):
-                break
-            if self._counter.uses_corrfunc(*(facing := self._facing(points, in_patch, binning)), binning):
-                self._tally.rows[patches[label]] += self._tally.count(*facing, binning)
-                is_left[places] = False
-        return others.take(np.flatnonzero(is_left))
 
     def _by_label(self, first: Points, second: Points | None, labels: int) -> FloatArray:
         count, subsets, binning = self._counter.count_by_label, self._term.subsets, self._term.binning

@@ -1,31 +1,33 @@
 """The pairs that randoms make, in cells of r_p and π or of s and μ, found within a cylinder round each point.
 
 Corrfunc searches the sphere that holds the cylinder, which is many times larger where π_max is well above
-r_p. Here the points are cut into slabs of distance, and each slab into blocks of neighbours on the sky, which
-share a list of candidates. Cells are worked out in single precision, sixteen pairs at a time on most
-processors. The few pairs that lie too near a cell's edge for that go to `cell_of`, so the counts are exact.
+r_p. Here the points are cut into slabs of distance, and each slab into blocks of sixteen neighbours on the
+sky, which meet each of their candidates at once. Cells are worked out in single precision. The few pairs that
+lie too near a cell's edge for that go to `cell_of`, so the counts are exact.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from mpihod.core.arrays import FloatArray, IntArray
 from mpihod.core.compiled import compiled
+from mpihod.core.lanes import SINGLES, as_bits, converted, load, store, viewed, where
 from mpihod.core.sphere import Grid, candidates_of_box, make_grid, order_by_cell
 from mpihod.counting.points import Points
 from mpihod.counting.separations import OUTSIDE, PairGrid, cell_of, separation, widest_chord
 
-_BLOCK, _FEWEST_POINTS_PER_SLAB = 8, 200
-_PADDED_TO = 16  # candidates, which leaves a vectorised loop no remainder
-_SPARE_CELLS = 32  # take turns at the pairs that are off the grid, so that no sum waits for the one before
+_FEWEST_POINTS_PER_SLAB = 200
 _LEAST_REACH = 1e-9  # gives cells a size even where all points coincide
+_LANES = np.arange(SINGLES, dtype=np.int32)
 
 # In single precision: the error of a difference over the size of its terms, and that of log₂ of a square.
 _ROUNDING, _LOG_ERROR = 1.2e-7, 3e-5
 _MARGIN = 2e-4  # of a cell's width
+_TICK_BITS = 16
+_TICKS = 1 << _TICK_BITS  # in a cell's width
 _LOG2_OF_MANTISSA = tuple(
     Chebyshev.interpolate(lambda x: np.log2(1.5 + x), 5, (-0.5, 0.5))
     .convert(kind=Polynomial)
@@ -59,18 +61,26 @@ class _Set(NamedTuple):
     first_cell: IntArray  # of those that belong to its label
 
 
+class _Slab(NamedTuple):
+    sky: Grid
+    rows: IntArray  # in their set. This and the rest are in the order of `sky`.
+    distance: FloatArray
+    weight: FloatArray
+    first_cell: IntArray
+
+
 class _Ruler(NamedTuple):
     """A pair's bin is `start` + `per_log2` × log₂ of its squared scale, to within `margin`."""
 
-    start: np.float32
-    per_log2: np.float32
-    per_layer: np.float32
-    bins: np.float32
-    layers: np.float32
-    margin: np.float32
+    start: float
+    per_log2: float
+    per_layer: float
+    margin: float
 
 
 class _Sums(NamedTuple):
+    """After the last label's cells, each lane has a spare one for its pairs that are off the grid."""
+
     weighted: FloatArray  # (point, cell, column)
     plain: IntArray  # (cell,). Unless it is empty it takes all pairs, since integers add twice as fast.
     by_point: bool  # if not, all points share one row
@@ -96,166 +106,172 @@ def _sums(
     cells, per_log2 = (len(logs) - 1) * grid.layers, (len(logs) - 1) / (logs[-1] - logs[0])
     unevenness = np.abs(per_log2 * (logs - logs[0]) - np.arange(len(logs))).max()
     margin = 2 * _MARGIN + _LOG_ERROR * per_log2 + unevenness + 4 * _ROUNDING * len(logs)
-    per_layer = grid.layers / (1.0 if grid.is_polar else grid.depth)
     ruler = _Ruler(
-        *np.array([-per_log2 * logs[0], per_log2, per_layer, len(logs) - 1, grid.layers, margin], "f4")
+        -per_log2 * logs[0], per_log2, np.divide(grid.layers, 1 if grid.is_polar else grid.depth), margin
     )
-    shape = len(first) if by_point else 1, labels * cells + _SPARE_CELLS, weights.shape[1]
-    is_plain = first.weight is None and second.weight is None and not is_auto and not by_point
+    shape = len(first) if by_point else 1, labels * cells + SINGLES, weights.shape[1]
+    is_plain = first.weight is None and second.weight is None and not by_point
     sums = _Sums(np.zeros(shape), np.zeros(shape[1] * is_plain, dtype=np.int64), by_point)
     if len(first) and len(second):
-        points, others = as_set(first, first.weights[:, np.newaxis]), as_set(second, weights)
+        others = as_set(second, weights)
+        points = others if is_auto else as_set(first, first.weights[:, np.newaxis])
         _add_pairs(points, others, subsets, grid, ruler, is_auto, sums)
-    return (sums.plain.reshape(shape).astype(float) if is_plain else sums.weighted)[:, :-_SPARE_CELLS]
+    return (sums.plain.reshape(shape).astype(float) if is_plain else sums.weighted)[:, :-SINGLES]
 
 
 @compiled
-def _by_slab(
+def _slabs(
     points: _Set, subsets: int, nearest: float, thickness: float, slabs: int
-) -> tuple[IntArray, IntArray]:
-    """An order of the points, and where each slab of each subset starts. The outermost have no far side."""
-    slab = np.empty(len(points.distance), dtype=np.int64)
-    for point in range(len(slab)):
+) -> tuple[list[_Slab], IntArray]:
+    """Those that hold points, and their numbers. The nearest and the farthest of each subset are left out."""
+    number = np.empty(len(points.distance), dtype=np.int64)
+    for point in range(len(number)):
         place = min(max((points.distance[point] - nearest) / thickness, 0.0), slabs - 1.0)
-        slab[point] = points.subset[point] * slabs + int(place)
-    return order_by_cell(slab, subsets * slabs)
+        number[point] = points.subset[point] * slabs + int(place)
+    order, start = order_by_cell(number, subsets * slabs)
+    held = [n for n in range(subsets * slabs) if start[n] < start[n + 1] and 0 < n % slabs < slabs - 1]
+    return [_slab_of(points, order[start[n] : start[n + 1]]) for n in held], np.array(held)
 
 
 @compiled
-def _on_sky(points: _Set, members: IntArray, reach: float) -> tuple[Grid, IntArray, FloatArray]:
-    """A grid of these points, and their rows and distances in its order."""
+def _slab_of(points: _Set, members: IntArray) -> _Slab:
     xyz = np.empty((3, len(members)))
     for axis in range(3):
         for place in range(len(members)):
             xyz[axis, place] = points.xyz[axis, members[place]]
-    sky = make_grid(xyz, reach)
-    rows, distance = np.empty(len(members), dtype=np.int64), np.empty(len(members))
-    for place in range(len(members)):
-        rows[place] = members[sky.order[place]]
-        distance[place] = points.distance[rows[place]]
-    return sky, rows, distance
+    sky, rows = make_grid(xyz, _LEAST_REACH), np.empty_like(members)
+    distance, weight, first_cell = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows), np.int32)
+    for place in range(len(rows)):
+        rows[place] = row = members[sky.order[place]]
+        distance[place], weight[place] = points.distance[row], points.weights[row, 0]
+        first_cell[place] = points.first_cell[row]
+    return _Slab(sky, rows, distance, weight, first_cell)
 
 
 @compiled
 def _add_pairs(
-    points: _Set,
-    others: _Set,
-    subsets: int,
-    grid: PairGrid,
-    ruler: _Ruler,
-    is_auto: bool,
-    sums: _Sums,
+    points: _Set, others: _Set, subsets: int, grid: PairGrid, ruler: _Ruler, is_auto: bool, sums: _Sums
 ) -> None:
     nearest, farthest = points.distance.min(), points.distance.max()
-    # Thin slabs waste fewer candidates, but each partner is then sorted more often.
+    # Thin slabs waste fewer candidates in depth, but their blocks are wider.
     per_depth = len(points.distance) / subsets * grid.depth / max(farthest - nearest, grid.depth)
     is_denser = len(points.distance) > 2 * len(others.distance) or grid.is_polar
     steps = 2 if is_denser and per_depth > 4 * _FEWEST_POINTS_PER_SLAB else 1
     thickness = 1.000001 * grid.depth * max(1 / steps, _FEWEST_POINTS_PER_SLAB / per_depth)
-    slabs = int((farthest - nearest) / thickness) + 2 * steps + 3
-    nearest -= (steps + 1) * thickness
-    order, start = _by_slab(points, subsets, nearest, thickness, slabs)
-    other_order, other_start = _by_slab(others, subsets, nearest, thickness, slabs)
-    for slab in range(subsets * slabs):
-        if start[slab] == start[slab + 1]:
-            continue
-        # Within one set, a slab meets those behind it, and meets each of its own pairs twice.
-        first, stop = other_start[slab if is_auto else slab - steps], other_start[slab + steps + 1]
-        if first < stop:
-            members, partners = order[start[slab] : start[slab + 1]], other_order[first:stop]
-            halved = len(members) * is_auto
-            _add_slab(points, members, others, partners, halved, steps * _BLOCK, grid, ruler, sums)
+    count = int((farthest - nearest) / thickness) + 2 * steps + 4
+    nearest -= (steps + 1.000001) * thickness
+    slabs, numbers = _slabs(points, subsets, nearest, thickness, count)
+    partners, their_numbers = (
+        (slabs, numbers) if is_auto else _slabs(others, subsets, nearest, thickness, count)
+    )
+    for place, number in enumerate(numbers):
+        for other, its_number in enumerate(their_numbers):
+            if (0 if is_auto else -steps) <= its_number - number <= steps:
+                is_same = is_auto and other == place
+                _add_slab(slabs[place], partners[other], is_same, others.weights, grid, ruler, sums)
 
 
 @compiled
 def _add_slab(
-    points: _Set,
-    members: IntArray,
-    others: _Set,
-    partners: IntArray,
-    halved: int,
-    block: int,
+    slab: _Slab,
+    partners: _Slab,
+    is_same: bool,
+    columns: FloatArray,
     grid: PairGrid,
     ruler: _Ruler,
     sums: _Sums,
 ) -> None:
-    """The first `halved` of the partners have half their weight."""
-    blocks, rows, distance = _on_sky(points, members, _LEAST_REACH)
-    low, high, widest = distance.min(), distance.max(), math.sqrt(grid.squared_edges[-1])
-    sky, other_rows, other_distance = _on_sky(others, partners, widest_chord(high, high, widest))
-    reach2, other_weight = np.empty(len(partners)), np.empty(len(partners))
+    """Within one slab, a point meets only the later ones."""
+    (blocks, rows, distance, weight, _), (sky, other_rows, other_distance, other_weight, first_cell) = (
+        slab,
+        partners,
+    )
+    low, high, widest, room = (
+        distance.min(),
+        distance.max(),
+        math.sqrt(grid.squared_edges[-1]),
+        len(other_rows),
+    )
+    reach2 = np.empty(room)
     for other, r in enumerate(other_distance):
         gap = max(low - r, r - high, 0.0)
         of_sphere = (widest**2 - gap**2) / (low * r)
         reach2[other] = 1.000001 * (of_sphere if grid.is_polar else widest_chord(low, r, widest) ** 2)
-    other_first_cell = np.empty(len(partners), dtype=np.int32)
-    for other in range(len(partners)):
-        other_first_cell[other] = others.first_cell[other_rows[other]]
-        other_weight[other] = others.weights[other_rows[other], 0] * (0.5 if sky.order[other] < halved else 1)
     reach, middle = math.sqrt(max(reach2.max(), 0.0)), (low + high) / 2
     # Offsets are rounded in proportion to their size.
     radial_error = _ROUNDING * (high - low + grid.depth * (not grid.is_polar))
     margin = ruler.margin + radial_error * ruler.per_layer * (not grid.is_polar)
-    ruler = _Ruler(ruler.start, ruler.per_log2, ruler.per_layer, ruler.bins, ruler.layers, np.float32(margin))
+    ruler = _Ruler(ruler.start, ruler.per_log2, ruler.per_layer, margin)
     fineness = 3 * ruler.per_log2 + grid.layers * grid.is_polar  # cells in a unit of ln(scale), at most
 
-    room, spans = len(partners) + _PADDED_TO, np.empty((sky.rows, 2), dtype=np.int64)
-    offsets, separations = np.zeros((5, room), dtype=np.float32), np.empty((2, room), dtype=np.float32)
-    listed, weight, first_cell = (
-        np.empty(room, dtype=np.uint32),
-        np.empty(room),
-        np.zeros(room, dtype=np.int32),
+    spans, is_near, listed = (
+        np.empty((sky.rows, 2), np.int64),
+        np.empty(room, np.uint64),
+        np.empty(room, np.uint32),
     )
-    cells, doubts = np.empty(room, dtype=np.uint32), np.zeros(room // 8 + 1, dtype=np.uint64)
-    is_near = np.empty(room, dtype=np.uint64)
-    is_doubtful = doubts.view(np.uint8)  # so that eight are passed over at once
+    block, offsets = np.zeros((5, SINGLES), np.float32), np.empty((room, 5), np.float32)
+    places, cells, doubts = (
+        np.empty((room, 2), np.int32),
+        np.empty((room, SINGLES), np.int32),
+        np.empty(room, np.uint16),
+    )
+    separations = np.empty((2 * room, SINGLES), np.float32)
     xs, ys, zs, (weighted, plain, by_point) = blocks.xyz[0], blocks.xyz[1], blocks.xyz[2], sums
-    in_all, spare = weighted.reshape(-1), weighted.shape[1] - _SPARE_CELLS
+    in_all, spare, block_weight = weighted.reshape(-1), weighted.shape[1] - SINGLES, np.zeros(SINGLES)
     for row in range(blocks.rows):
         row_stop = blocks.cell_start[(row + 1) * blocks.columns]
-        for first in range(blocks.cell_start[row * blocks.columns], row_stop, block):
-            stop = min(first + block, row_stop)
-            x, y, z = xs[first], ys[first], zs[first]
+        for first in range(blocks.cell_start[row * blocks.columns], row_stop, SINGLES):
+            filled, x, y, z = min(SINGLES, row_stop - first), xs[first], ys[first], zs[first]
             west, east, south, north, size = y, y, z, z, 0.0
-            for point in range(first, stop):
+            for point in range(np.uint64(first), np.uint64(first + filled)):
                 west, east = min(west, ys[point]), max(east, ys[point])
                 south, north = min(south, zs[point]), max(north, zs[point])
                 size = max(size, abs(xs[point] - x), east - west, north - south)
-            count = _list_candidates(sky, (west, east, south, north), reach, reach2, spans, is_near, listed)
+            earliest = (first + 1) * is_same
+            count = _list_candidates(
+                sky, (west, east, south, north), reach, reach2, earliest, spans, is_near, listed
+            )
             if not count:
                 continue
-            for place in range(count):
+            for lane in range(np.uint64(filled)):
+                point = np.uint64(first) + lane
+                block[0, lane], block[1, lane], block[2, lane] = xs[point] - x, ys[point] - y, zs[point] - z
+                block[3, lane], block[4, lane] = distance[point] - middle, distance[point]
+                block_weight[lane] = weight[point]
+            for place in range(np.uint64(count)):
                 other = listed[place]
-                offsets[0, place], offsets[1, place] = sky.xyz[0, other] - x, sky.xyz[1, other] - y
-                offsets[2, place], offsets[3, place] = sky.xyz[2, other] - z, other_distance[other] - middle
-                offsets[4, place], weight[place] = other_distance[other], other_weight[other]
-                first_cell[place] = other_first_cell[other]
+                offsets[place, 0], offsets[place, 1] = sky.xyz[0, other] - x, sky.xyz[1, other] - y
+                offsets[place, 2], offsets[place, 3] = sky.xyz[2, other] - z, other_distance[other] - middle
+                offsets[place, 4], places[place, 0] = other_distance[other], first_cell[other]
+                places[place, 1] = min(other - first, filled) if is_same else filled
             error = 2 * _ROUNDING * size * (high + grid.depth) + radial_error * grid.is_polar
-            padded, shortest = -(-count // _PADDED_TO) * _PADDED_TO, error * fineness / _MARGIN
-            for point in range(first, stop):
-                r, point_weight = distance[point], points.weights[rows[point], 0]
-                offset = xs[point] - x, ys[point] - y, zs[point] - z, r - middle, r
-                _separations(offset, offsets, padded, grid.is_polar, separations)
-                _guess_cells(separations, padded, ruler, shortest, first_cell, spare, cells, is_doubtful)
-                pair = _next_doubt(doubts, is_doubtful, 0, count)
-                while pair < count:
-                    partner = listed[pair]
-                    dx, dy = sky.xyz[0, partner] - xs[point], sky.xyz[1, partner] - ys[point]
-                    chord2 = dx * dx + dy * dy + (sky.xyz[2, partner] - zs[point]) ** 2
-                    cell = cell_of(grid, r, other_distance[partner], chord2)
-                    cells[pair] = spare if cell == OUTSIDE else first_cell[pair] + cell
-                    pair = _next_doubt(doubts, is_doubtful, pair + 1, count)
+            shortest = error * fineness / _MARGIN
+            _separations(block, offsets, count, grid.is_polar, separations)
+            _guess_cells(separations, places, count, grid, ruler, shortest, spare, cells, doubts)
+            for place in range(np.uint64(count)):
+                for lane in range(filled if doubts[place] else 0):
+                    if doubts[place] >> lane & 1:
+                        point, other = first + lane, listed[place]
+                        dx, dy = sky.xyz[0, other] - xs[point], sky.xyz[1, other] - ys[point]
+                        chord2 = dx * dx + dy * dy + (sky.xyz[2, other] - zs[point]) ** 2
+                        cell = cell_of(grid, distance[point], other_distance[other], chord2)
+                        cells[place, lane] = spare if cell == OUTSIDE else first_cell[other] + cell
                 if len(plain):
-                    for place in range(np.uint64(count)):
-                        plain[cells[place]] += 1
+                    for lane in range(SINGLES):
+                        plain[np.uint32(cells[place, lane])] += 1
                 elif not by_point:
-                    for place in range(np.uint64(count)):
-                        in_all[cells[place]] += point_weight * weight[place]
+                    its_weight = other_weight[listed[place]]
+                    for lane in range(SINGLES):
+                        in_all[np.uint32(cells[place, lane])] += its_weight * block_weight[lane]
                 else:
-                    for pair in range(count):
-                        for column in range(weighted.shape[2] if cells[pair] < spare else 0):
-                            its_weight = others.weights[other_rows[listed[pair]], column]
-                            weighted[rows[point], cells[pair], column] += its_weight
+                    for lane in range(filled):
+                        cell, point, partner = (
+                            cells[place, lane],
+                            rows[first + lane],
+                            other_rows[listed[place]],
+                        )
+                        for column in range(weighted.shape[2] if cell < spare else 0):
+                            weighted[point, cell, column] += columns[partner, column]
 
 
 @compiled
@@ -264,14 +280,15 @@ def _list_candidates(
     box: tuple[float, float, float, float],
     reach: float,
     reach2: FloatArray,
+    earliest: int,
     spans: IntArray,
     is_near: IntArray,
     listed: IntArray,
 ) -> int:
-    """Those that are within their own reach of the box. Returns how many there are."""
+    """Those from the earliest on that are within their own reach of the box. Returns how many there are."""
     (west, east, south, north), ys, zs, count = box, sky.xyz[1], sky.xyz[2], np.uint64(0)
     for span in range(candidates_of_box(sky, box, reach, spans)):
-        first, stop = np.uint64(spans[span, 0]), np.uint64(spans[span, 1])
+        first, stop = np.uint64(max(spans[span, 0], earliest)), np.uint64(max(spans[span, 1], earliest))
         for other in range(first, stop):  # apart from the next loop, so that it vectorises
             across = max(west - ys[other], ys[other] - east, 0.0)
             up = max(south - zs[other], zs[other] - north, 0.0)
@@ -284,68 +301,62 @@ def _list_candidates(
 
 @compiled
 def _separations(
-    offset: tuple[float, float, float, float, float],
-    offsets: FloatArray,
-    count: int,
-    is_polar: bool,
-    separations: FloatArray,
+    block: FloatArray, offsets: FloatArray, count: int, is_polar: bool, separations: FloatArray
 ) -> None:
-    """Of one point from each candidate. Here and in the next two, a double would halve the speed."""
-    x, y, z = np.float32(offset[0]), np.float32(offset[1]), np.float32(offset[2])
-    depth, r = np.float32(offset[3]), np.float32(offset[4])
-    for pair in range(np.uint64(count)):
-        dx, dy, dz = offsets[0, pair] - x, offsets[1, pair] - y, offsets[2, pair] - z
-        chord2, other_r = dx * dx + dy * dy + dz * dz, offsets[4, pair]
-        scale2, along = separation(r * other_r, r + other_r, offsets[3, pair] - depth, chord2, is_polar)
+    """Two rows for each candidate. Apart from the next loop, so that the processor overlaps more turns."""
+    x, y, z, depth, r = load(block, 0), load(block, 1), load(block, 2), load(block, 3), load(block, 4)
+    for place in range(np.uint64(count)):
+        dx, dy, dz = x - offsets[place, 0], y - offsets[place, 1], z - offsets[place, 2]
+        chord2, other_r = dx * dx + dy * dy + dz * dz, offsets[place, 4]
+        scale2, along = separation(r * other_r, r + other_r, depth - offsets[place, 3], chord2, is_polar)
         # Digits cancel beyond 60°, and a scale of zero is always in doubt.
-        separations[0, pair], separations[1, pair] = (
-            scale2 if chord2 < np.float32(1) else np.float32(0),
-            along,
-        )
-
-
-@compiled
-def _log2(value: float) -> np.float32:
-    bits = np.float32(value).view(np.int32)
-    x = np.int32((bits & 0x7FFFFF) | 0x3F800000).view(np.float32) - np.float32(1.5)
-    (c0, c1, c2, c3, c4, c5), x2 = _LOG2_OF_MANTISSA, x * x
-    return np.float32(np.int32((bits >> 23) - 127)) + (c0 + x * c1 + x2 * (c2 + x * c3 + x2 * (c4 + x * c5)))
+        store(separations, 2 * place, where(chord2 < 1, scale2, 0))
+        store(separations, 2 * place + 1, along)
 
 
 @compiled
 def _guess_cells(
     separations: FloatArray,
+    places: IntArray,
     count: int,
+    grid: PairGrid,
     ruler: _Ruler,
     shortest: float,
-    first_cell: IntArray,
     first_spare: int,
     cells: IntArray,
-    is_doubtful: IntArray,
+    doubts: IntArray,
 ) -> None:
-    """The cell of a pair that `is_doubtful` means nothing."""
-    start, per_log2, per_layer, bins, layers, margin = ruler
-    half, shortest2, spare = np.float32(0.5), np.float32(shortest * shortest), np.int32(first_spare)
-    inner = half - np.float32(1.3) * margin  # or rounding could put a pair just past the last edge
-    for pair in range(np.uint64(count)):
-        scale2 = separations[0, pair]
-        across, down = start + per_log2 * _log2(scale2), separations[1, pair] * per_layer
-        number, layer = np.floor(across), np.floor(down)
-        is_off = (across < -margin) | (across > bins + margin) | (down > layers + margin)
-        is_clear = (abs(across - number - half) < inner) & (abs(down - layer - half) < inner)
-        spared = np.int32(spare + np.int32(pair & np.uint64(_SPARE_CELLS - 1)))
-        on_grid = np.int32(first_cell[pair] + np.int32(number * layers + layer))
-        cells[pair] = spared if is_off else on_grid
-        is_doubtful[pair] = not (is_off | is_clear) & (scale2 > shortest2)
+    """`places` has each candidate's first cell, and how many of the lanes it meets.
+
+    `doubts` gets a bit for each lane whose cell means nothing.
+    """
+    # Places are in ticks, and raised by the margin, so that those in doubt have the least remainders.
+    lanes, margin = load(_LANES, 0), int(_TICKS * ruler.margin) + 2
+    start, per_log2, per_layer = (
+        _TICKS * ruler.start + margin,
+        _TICKS * ruler.per_log2,
+        _TICKS * ruler.per_layer,
+    )
+    last_bin, last_layer = (len(grid.squared_edges) - 1) * _TICKS, grid.layers * _TICKS
+    for place in range(np.uint64(count)):
+        scale2, is_pair = load(separations, 2 * place), lanes < places[place, 1]
+        across, down = start + per_log2 * _log2(scale2), margin + per_layer * load(separations, 2 * place + 1)
+        is_on = (
+            is_pair
+            & (across > 0)
+            & (across < last_bin + 2 * margin - 1)
+            & (down < last_layer + 2 * margin - 1)
+        )
+        number, layer = converted(across, np.int32), converted(down, np.int32)
+        cell = (number >> _TICK_BITS) * grid.layers + (layer >> _TICK_BITS) + places[place, 0]
+        store(cells, place, where(is_on, cell, lanes + first_spare))
+        is_at_edge = (number & (_TICKS - 1) < 2 * margin) | (layer & (_TICKS - 1) < 2 * margin)
+        doubts[place] = as_bits((is_on & is_at_edge) | (is_pair & (scale2 < shortest * shortest + 1e-30)))
 
 
 @compiled
-def _next_doubt(doubts: IntArray, is_doubtful: IntArray, first: int, stop: int) -> int:
-    """`stop` or more, if there is none."""
-    for word in range(np.uint64(first // 8), np.uint64((stop + 7) // 8)):
-        if doubts[word]:
-            start = 8 * int(np.int64(word))
-            for pair in range(max(start, first), start + 8):
-                if is_doubtful[pair]:
-                    return pair
-    return stop
+def _log2(lanes: Any) -> Any:
+    bits = viewed(lanes, np.int32)
+    x = viewed((bits & 0x7FFFFF) | 0x3F800000, np.float32) - 1.5
+    (c0, c1, c2, c3, c4, c5), x2 = _LOG2_OF_MANTISSA, x * x
+    return converted((bits >> 23) - 127, np.float32) + (c0 + x * c1 + x2 * (c2 + x * c3 + x2 * (c4 + x * c5)))

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from mpihod.core.arrays import FloatArray, IntArray
+from mpihod.core.compiled import compiled
 from mpihod.counting.separations import PairGrid
 
 RADIAL_STEP, _STEPS_PER_SLAB, _MOST_STEPS = 0.5, 64, 1500  # the first is in the job's unit of length
-_LOT_GROUPS, _SPOTS, _SPOT_DEG = 1024, 4093, 0.5
+_LOT_GROUPS, _SPOTS, _SPOT = 1024, 4093, float(np.radians(0.5))
 _SIGMAS, _FEWEST_EXPECTED = 3.5, 20
 _THETA_BIN_LN, _FINE_ANGLES, _SCALE_NODES, _NEGLIGIBLE_SHARE = 0.25, 2000, 4, 3e-5
 _NARROWEST_IN_SHELL = 0.25  # of the angle across the first shell. Closer pairs share one bin.
@@ -39,23 +40,9 @@ class RadialSums:
         patch: IntArray,
         patches: int,
     ) -> Self:
-        by_lot = np.bincount(lot // (2**32 // _LOT_GROUPS), weight, _LOT_GROUPS).astype(float)
-        if distance is None or not len(distance):
-            return cls(by_lot, np.zeros(0), np.zeros((2, patches, 0)), np.zeros((5, _SPOTS)))
-        step, squares = (distance / RADIAL_STEP).astype(np.int64), weight * weight
-        slab, slabs = step // _STEPS_PER_SLAB, int(step.max()) // _STEPS_PER_SLAB + 1
-        cell = slab + slabs * patch.astype(np.int64)
-        across, up = ((xyz[:, axis] + 1) / np.radians(_SPOT_DEG) for axis in (1, 2))
-        spot = (across.astype(np.int32) + 241 * up.astype(np.int32)) % _SPOTS
-        moments = weight, weight * distance, squares, squares * distance, squares * distance**2
-        return cls(
-            by_lot,
-            np.bincount(step, weight).astype(float),
-            np.reshape(
-                [np.bincount(cell, w, patches * slabs) for w in (weight, squares)], (2, patches, slabs)
-            ),
-            np.array([np.bincount(spot, moment, _SPOTS) for moment in moments]),
-        )
+        distance = np.zeros(0) if distance is None else distance
+        sums = _radial_sums(xyz, weight, distance, lot, patch, patches)
+        return cls(*sums)
 
     def __add__(self, other: "RadialSums") -> "RadialSums":
         def added(first: FloatArray, second: FloatArray) -> FloatArray:
@@ -89,6 +76,26 @@ class RadialSums:
             [weights.sum(axis=1), weights @ r, squares.sum(axis=1), squares @ r, squares @ r**2]
         )
         return of_slabs and _have_one_mean(of_patches) and _have_one_mean(self.by_spot)
+
+
+@compiled
+def _radial_sums(
+    xyz: FloatArray, weight: FloatArray, distance: FloatArray, lot: IntArray, patch: IntArray, patches: int
+) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+    steps = int(distance.max() / RADIAL_STEP) + 1 if len(distance) else 0
+    by_lot, by_step, by_spot = np.zeros(_LOT_GROUPS), np.zeros(steps), np.zeros((5, _SPOTS))
+    by_slab = np.zeros((2, patches, -(-steps // _STEPS_PER_SLAB)))
+    for point in range(len(lot)):
+        by_lot[lot[point] // (2**32 // _LOT_GROUPS)] += weight[point]
+    for point, r in enumerate(distance):
+        w, step = weight[point], int(r / RADIAL_STEP)
+        by_step[step] += w
+        by_slab[0, patch[point], step // _STEPS_PER_SLAB] += w
+        by_slab[1, patch[point], step // _STEPS_PER_SLAB] += w * w
+        spot = (int((xyz[point, 1] + 1) / _SPOT) + 241 * int((xyz[point, 2] + 1) / _SPOT)) % _SPOTS
+        for row, moment in enumerate((w, w * r, w * w, w * w * r, w * w * r * r)):
+            by_spot[row, spot] += moment
+    return by_lot, by_step, by_slab, by_spot
 
 
 def _have_one_mean(moments: FloatArray) -> bool:

@@ -195,10 +195,8 @@ _HEEDED_NEIGHBOURS = 2  # times n w θ²: a galaxy has 5 such clustered neighbou
 UNSPLIT_REACH = 0.2  # of the widest separation: closer pairs are few, and strongly clustered
 _UNFACTORED_REACH, _USUAL_GALAXIES_PER_RANDOM, _MOST_TIED_SHARE = 0.1, 0.05, 0.002
 _WIDEST_OF_FIELD, _FEWEST_PAIRS_TO_FACTOR = 0.3, 1e8  # beyond the first, the field's corners make RR rough
-_SMOOTH_CELLS, _SMOOTH_LAGS = (
-    (4, 16),
-    (80, 160),
-)  # in the inner and outer radius: of the first level, and others
+# In the inner and outer radius: of the first level, and of the others.
+_SMOOTH_CELLS, _SMOOTH_LAGS = (4, 8), (32, 64)
 _FEWEST_RANDOMS_PER_CALL, _MOST_SUBSETS = 1500, 64
 _NS_PER_SPATIAL_PAIR = 4
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mpihod.core.arrays import FloatArray, IntArray
 from mpihod.core.compiled import compiled
-from mpihod.core.lanes import WIDTH, add_where_below, load, repeated, store
+from mpihod.core.lanes import DOUBLES, load, repeated, store, where
 from mpihod.core.sphere import Grid, candidates, candidates_of_box, make_grid
 from mpihod.counting.points import Points
 
@@ -70,15 +70,15 @@ def _counts_in_discs(points: Grid, grid: Grid, weight: FloatArray, radii: FloatA
     """For a few neighbouring points at a time, which share their candidates."""
     counts, spans = np.zeros((len(points.order), len(radii) - 1)), np.empty((grid.rows, 2), dtype=np.int64)
     limits = np.append(np.zeros(3), radii * radii)
-    block, within = np.empty((3, WIDTH)), np.empty((len(limits), WIDTH))
+    block, within = np.empty((3, DOUBLES)), np.empty((len(limits), DOUBLES))
     for row in range(points.rows):
         stop = points.cell_start[(row + 1) * points.columns]
-        for first in range(points.cell_start[row * points.columns], stop, WIDTH):
+        for first in range(points.cell_start[row * points.columns], stop, DOUBLES):
             for axis in range(3):
-                for lane in range(WIDTH):
+                for lane in range(DOUBLES):
                     block[axis, lane] = points.xyz[axis, min(first + lane, stop - 1)]
             if _sum_in_discs(block, grid, weight, radii, limits, spans, within):
-                for lane in range(min(WIDTH, stop - first)):
+                for lane in range(min(DOUBLES, stop - first)):
                     point = points.order[first + lane]
                     for index in range(len(radii) - 1):
                         counts[point, index] = within[index + 4, lane] - within[index + 3, lane]
@@ -110,10 +110,10 @@ def _sum_in_discs(
             for other in range(np.uint64(spans[run, 0]), np.uint64(spans[run, 1])):
                 dx, dy, dz = repeated(xs[other]) - x, repeated(ys[other]) - y, repeated(zs[other]) - z
                 distance2, its_weight = dx * dx + dy * dy + dz * dz, repeated(weight[other])
-                total_0 = add_where_below(total_0, its_weight, distance2, limit_0)
-                total_1 = add_where_below(total_1, its_weight, distance2, limit_1)
-                total_2 = add_where_below(total_2, its_weight, distance2, limit_2)
-                total_3 = add_where_below(total_3, its_weight, distance2, limit_3)
+                total_0 = where(distance2 < limit_0, total_0 + its_weight, total_0)
+                total_1 = where(distance2 < limit_1, total_1 + its_weight, total_1)
+                total_2 = where(distance2 < limit_2, total_2 + its_weight, total_2)
+                total_3 = where(distance2 < limit_3, total_3 + its_weight, total_3)
         store(within, inner, total_0)
         store(within, inner + 1, total_1)
         store(within, inner + 2, total_2)

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from mpihod.core.arrays import FloatArray, IntArray
+from mpihod.core.compiled import compiled
 from mpihod.core.errors import InputError
 from mpihod.core.sphere import SQUARE_DEGREES_PER_STERADIAN, chord, frame_at, unit_vectors
 from mpihod.core.workers import SortedRows, Workers, column
@@ -121,13 +122,16 @@ def tiles_per_patch(patches: int, area_deg2: float, randoms: int, galaxies: int)
     return max(int(min(wanted, randoms / 100, _MOST_TILES) // patches), 1)
 
 
+@compiled
 def corners_of(xyz: FloatArray, tile: IntArray, tiles: int) -> FloatArray:
     """Boxes round each tile's points, of shape (tile, lower or upper, axis). An empty one is inside out."""
-    lower, upper = np.full((3, tiles), 4.0), np.full((3, tiles), -4.0)
-    for axis in range(3):
-        np.minimum.at(lower[axis], tile, xyz[axis])
-        np.maximum.at(upper[axis], tile, xyz[axis])
-    return np.stack([lower.T, upper.T], axis=1)
+    corners = np.full((tiles, 2, 3), 4.0)
+    corners[:, 1] = -4.0
+    for point, its_tile in enumerate(tile):
+        for axis in range(3):
+            corners[its_tile, 0, axis] = min(corners[its_tile, 0, axis], xyz[axis, point])
+            corners[its_tile, 1, axis] = max(corners[its_tile, 1, axis], xyz[axis, point])
+    return corners
 
 
 RANDOMS_FOR_GEOMETRY = 8000  # which tell the shape of a field

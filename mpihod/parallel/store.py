@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import IO, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from mpihod.core.errors import InputError
-from mpihod.core.files import PARTIAL_FILES, file_stem, write_whole
+from mpihod.core.files import PARTIAL_FILES, file_stem, whole_file, write_whole
 from mpihod.core.interrupts import Interrupted, stop_requested
 
 Stored = TypeVar("Stored")
@@ -38,14 +38,15 @@ def as_hdf5(record: Any) -> bytes:
     import h5py  # slow to import, and `status` opens no record
     import numpy as np
 
-    arrays = bytearray()
+    pieces, size = list[Any](), 0
 
     def plain(value: Any) -> Any:
+        nonlocal size
         if isinstance(value, np.ndarray):
-            arrays.extend(bytes(-len(arrays) % _ALIGNMENT_BYTES))
-            place = {"dtype": value.dtype.str, "shape": value.shape, "offset": len(arrays)}
-            arrays.extend(value.tobytes())
-            return place
+            offset = size + -size % _ALIGNMENT_BYTES
+            pieces.extend([bytes(offset - size), np.ascontiguousarray(value)])
+            size = offset + value.nbytes
+            return {"dtype": value.dtype.str, "shape": value.shape, "offset": offset}
         if dataclasses.is_dataclass(value):
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return value.item() if isinstance(value, np.generic) else dict(value)
@@ -53,7 +54,7 @@ def as_hdf5(record: Any) -> bytes:
     structure = json.dumps(record, default=plain).encode()
     buffer = io.BytesIO()  # HDF5 does not survive a failed write, so it never touches the disk itself
     with h5py.File(buffer, "w") as file:
-        for name, content in (("structure", structure), ("arrays", arrays)):
+        for name, content in (("structure", structure), ("arrays", b"".join(pieces))):
             file.create_dataset(name, data=np.frombuffer(content, np.uint8), track_times=False)
     return buffer.getvalue()
 
@@ -155,7 +156,8 @@ class Store:
 
     def save(self, task: Task, result: Any, suffix: str = ".h5") -> None:
         path, content = self.path(task, suffix), as_hdf5(result)
-        write_whole(path, content + _checksum(content))  # HDF5 ignores what follows its end
+        with whole_file(path) as file:
+            file.writelines([content, _checksum(content)])  # HDF5 ignores what follows its end
         # A time in the past, so that any later write changes it, however coarse the file system's clock.
         os.utime(path, ns=(time.time_ns() - _BACKDATED_NS,) * 2)
         _stamp_path(path).write_bytes(_stamp(path))

@@ -48,7 +48,9 @@ def unlisted_holes(
 ) -> FalseClustering | None:
     """The clearest sign of holes, if any. Holes over a share f of the sky give w(0) = f / (1 − f)."""
     order = random_stream(0, "holes").permutation(len(z))[:_MOST_GALAXIES]
-    signs = []
+    signs, most_randoms = [], slice(_RANDOMS_PER_GALAXY * len(order))
+    galaxy_vectors = unit_vectors(ra_deg[order], dec_deg[order])
+    random_vectors = unit_vectors(randoms.ra_deg[most_randoms], randoms.dec_deg[most_randoms])
     for diameter_arcmin in _DIAMETERS_ARCMIN:
         share = np.pi * (_REACH * diameter_arcmin / 60) ** 2 / randoms.area_deg2
         most_points = int(np.sqrt(2 * _MOST_PAIRS / share))
@@ -58,17 +60,13 @@ def unlisted_holes(
         some = slice(min(_RANDOMS_PER_GALAXY * len(rows), most_points - len(rows)))
         false_clustering = _false_clustering(
             diameter_arcmin,
-            unit_vectors(
-                np.append(ra_deg[rows], randoms.ra_deg[some]), np.append(dec_deg[rows], randoms.dec_deg[some])
-            ),
+            np.vstack([galaxy_vectors[: len(rows)], random_vectors[some]]),
             weight[rows],
             np.ones(len(randoms.ra_deg[some])) if randoms.weight is None else randoms.weight[some],
             z[rows],
             z_error[rows],
         )
-        if false_clustering and false_clustering.amplitude > max(
-            _LIKELY_W, _LIKELY_SIGMAS * false_clustering.error
-        ):
+        if false_clustering:
             signs.append(false_clustering)
     return max(signs, key=lambda sign: sign.amplitude / sign.error, default=None)
 
@@ -81,7 +79,10 @@ def _false_clustering(
     z: FloatArray,
     z_error: FloatArray,
 ) -> FalseClustering | None:
-    """`vectors` holds galaxies, then randoms. With those weighted negatively, pairs sum to DD − 2DR + RR."""
+    """None unless it is likely. `vectors` holds galaxies, then randoms.
+
+    With those weighted negatively, pairs sum to DD − 2DR + RR.
+    """
     galaxies, diameter = len(weight), float(chord(diameter_arcmin / 60))
     xyz = frame_at(vectors.mean(axis=0)) @ vectors.T
     first, second, distance = close_pairs(xyz, _REACH * diameter)
@@ -95,10 +96,12 @@ def _false_clustering(
     if np.count_nonzero(second < galaxies) < _FEWEST_PAIRS:
         return None
     by_point, squares, response = _kernel_sums(first, second, kernel, signed, galaxies)
-    if not response > 0:
+    if not (response > 0 and by_point.sum() > _LIKELY_W * response):
         return None
     regions = Patches.dividing(vectors[galaxies:][:20_000].T, _REGIONS).label(vectors.T)
     variance = max(squares, _REGIONS * np.var(np.bincount(regions, by_point, _REGIONS), ddof=1))
+    if by_point.sum() <= _LIKELY_SIGMAS * np.sqrt(variance):
+        return None
     return FalseClustering(diameter_arcmin, by_point.sum() / response, np.sqrt(variance) / response)
 
 
