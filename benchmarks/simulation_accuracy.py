@@ -1,6 +1,9 @@
 """A simulation's tables against the mean of boxes that halotools populates.
 
-python benchmarks/simulation_accuracy.py HALOES.fits --boxes 100
+Every population shares the haloes' own shot noise, which the tables' cells smooth over. So both sides are
+also averaged over the three axes as the line of sight, with a third of the boxes for each.
+
+python benchmarks/simulation_accuracy.py HALOES.fits --boxes 1000
 """
 
 import numpy as np
@@ -50,8 +53,8 @@ def hod_of(case, haloes):
     return hod, hod.values_from(HALOTOOLS, case)
 
 
-def mean_of_boxes(case, box, haloes, boxes):
-    """And its noise, each of shape (statistic, bin)."""
+def measured_in_boxes(case, box, haloes, numbers):
+    """Of shape (box, statistic, bin)."""
     given, (hod, values) = CASES[case], hod_of(case, haloes)
     components = hod.components(values)
     if "a_cen" in given:
@@ -63,12 +66,12 @@ def mean_of_boxes(case, box, haloes, boxes):
     populated.model.param_dict.update(HALOTOOLS if "a_cen" in given else {})
     measured = []
     first = 1_000_000 * (1 + list(CASES).index(case))  # so that no two cases share their noise
-    for seed in range(first, first + 100 * boxes, 100):
+    for seed in (first + 100 * number for number in numbers):
         real, seen = populated(seed, given.get("alpha_c", 0), given.get("alpha_s", 1))
         pairs = study.spatial_pairs(real, box.size), study.projected_pairs(seen, box.size)
         pairs = np.vstack([*pairs, study.multipole_pairs(seen, box.size).reshape(2, -1)])
         measured.append(pairs / real.shape[1] ** 2 - np.array([[1], [2 * study.PI_MAX], [1], [0]]))
-    return np.mean(measured, axis=0), np.std(measured, axis=0, ddof=1) / np.sqrt(boxes)
+    return np.array(measured)
 
 
 def predicted(case, theory):
@@ -137,17 +140,32 @@ def compare_sample_variance(theory, box, populations=5, per_side=3):
 
 def main():
     parser = study.box_parser(__doc__)
-    parser.add_argument("--boxes", type=int, default=100)
-    options = parser.parse_args()
-    settings = study.catalogue_settings(options, long_waves=False)  # the populated boxes lack them too
-    needs = Needs(HI[-1], study.PI_MAX, has_assembly_bias=True, spatial_radius=HI[-1])
-    theory = Tabulation(
-        settings, study.COSMOLOGY, ModelSettings(theory="simulation"), needs
-    ).in_this_process()
-    box = read_halo_box(settings, theory.in_box, to_fit=True)
+    parser.add_argument("--boxes", type=int, default=1000)
+    options, models_of, boxes_of = (
+        parser.parse_args(),
+        {case: [] for case in CASES},
+        {case: [] for case in CASES},
+    )
+    needs, each = (
+        Needs(HI[-1], study.PI_MAX, has_assembly_bias=True, spatial_radius=HI[-1]),
+        options.boxes // 3,
+    )
+    for turn, axes in enumerate(("yzx", "zxy", "xyz")):
+        # The populated boxes lack the long waves too.
+        settings = study.catalogue_settings(options, axes, long_waves=False)
+        theory = Tabulation(
+            settings, study.COSMOLOGY, ModelSettings(theory="simulation"), needs
+        ).in_this_process()
+        box = read_halo_box(settings, theory.in_box, to_fit=True)
+        for case in CASES:
+            models_of[case].append(predicted(case, theory))
+            boxes_of[case].append(
+                measured_in_boxes(case, box, theory.in_box, range(turn * each, (turn + 1) * each))
+            )
     print("r   ", *(f"{value:6.2f}" for value in np.sqrt(LO * HI)))
-    for case in CASES:
-        report(case, predicted(case, theory), *mean_of_boxes(case, box, theory.in_box, options.boxes))
+    for case, measured in boxes_of.items():
+        noise = np.sqrt(np.var(measured, axis=1, ddof=1).mean(axis=0) / (3 * each))
+        report(case, np.mean(models_of[case], axis=0), np.mean(measured, axis=(0, 1)), noise)
     compare_sample_variance(theory, box)
 
 

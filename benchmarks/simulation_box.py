@@ -44,7 +44,9 @@ def box_parser(description):
     return parser
 
 
-def catalogue_settings(options, **more):
+def catalogue_settings(options, axes="xyz", **more):
+    """The last of the file's `axes` is the line of sight."""
+    turned = {f"{v}{new}": f"{v}{old}" for new, old in zip("xyz", axes, strict=True) for v in ("", "v")}
     return HaloCatalogueSettings(
         file=options.haloes,
         box_size=options.box_size,
@@ -52,7 +54,7 @@ def catalogue_settings(options, **more):
         cosmology=UNIVERSE,
         units="Msun/h,Mpc/h",
         mass_definition="200m",
-        columns={"concentration": "concentration", "secondary": options.secondary},
+        columns={"concentration": "concentration", "secondary": options.secondary} | turned,
         **more,
     )
 

@@ -76,7 +76,7 @@ def store(_: Any, rows: Any, row: Any, lanes: Any) -> Any:
 def repeated(_: Any, number: Any) -> Any:
     """One number in every lane."""
     lanes = _Lanes(number)
-    return lanes(number), lambda context, builder, _, values: lanes.filled(context, builder, *values, number)
+    return lanes(number), lambda context, builder, _, given: lanes.filled(context, builder, given[0], number)
 
 
 @intrinsic

@@ -233,8 +233,7 @@ def _add_slab(
             )
             if not count:
                 continue
-            for lane in range(np.uint64(filled)):
-                point = np.uint64(first) + lane
+            for lane, point in enumerate(range(np.uint64(first), np.uint64(first + filled))):
                 block[0, lane], block[1, lane], block[2, lane] = xs[point] - x, ys[point] - y, zs[point] - z
                 block[3, lane], block[4, lane] = distance[point] - middle, distance[point]
                 block_weight[lane] = weight[point]

@@ -70,11 +70,11 @@ LOG_MASSES = 12.2, 13.1
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """With data that the first box predicts, and a rival that is hardly clustered."""
+    """With data that the first box predicts, and a rival that is not clustered."""
     folder, haloes = tmp_path_factory.mktemp("jobs"), small_box.halo_table(log_masses=LOG_MASSES)
     haloes.write(folder / "haloes.fits")
     haloes["x", "y", "z", "mass"].write(folder / "still.fits")
-    haloes["x"] = np.random.default_rng(0).permutation(haloes["x"])
+    haloes["x"], haloes["y"] = np.random.default_rng(0).uniform(0, SIZE, (2, len(haloes)))
     haloes.write(folder / "shuffled.fits")
     rp, box = np.sqrt(EDGES[1:] * EDGES[:-1]), KEYS | {"file": folder / "haloes.fits"}
     true = mpihod.predict(

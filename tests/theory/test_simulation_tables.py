@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import small_box
 from astropy.table import Table
+from scipy.linalg import block_diag
 from small_box import COSMOLOGY, EDGES, KEYS, PI_MAX, REDSHIFT, SIZE
 
 import mpihod
@@ -38,7 +39,11 @@ HOD = {"log_m_min": 12.7, "sigma_log_m": 0.25, "log_m0": 12.5, "log_m1": 12.8, "
 
 @pytest.fixture(scope="module")
 def tabulation(tmp_path_factory):
-    folder, haloes, rng = tmp_path_factory.mktemp("box"), small_box.halo_table(), np.random.default_rng(1)
+    folder, haloes, rng = (
+        tmp_path_factory.mktemp("box"),
+        small_box.halo_table(count=4800),
+        np.random.default_rng(1),
+    )
     haloes.write(folder / "haloes.fits")
     hosts = haloes[rng.choice(len(haloes), 12_000, p=haloes["mass"] / haloes["mass"].sum())]
     particles = np.transpose([hosts[axis] for axis in "xyz"]) + nfw_offsets(
@@ -69,8 +74,10 @@ def box(tabulation):
 def tables(theory):
     """w_p, and then ξ₀ and ξ₂."""
     shells = np.tile(LO, 2), np.tile(HI, 2), np.repeat([0, 2], len(LO))
+    rp, width = gauss_rule(LO, HI, 64)  # so many follow even the box's noise, which a fit's window smooths
+    annuli = block_diag(*(2 * rp * width / (HI**2 - LO**2)[:, np.newaxis]))
     return (
-        theory.projected(WINDOW.nodes, PI_MAX, [TRACER]).tabulate(WINDOW.average[0]),
+        theory.projected(rp.ravel(), PI_MAX, [TRACER]).tabulate(annuli),
         theory.multipoles(*shells, [TRACER]).tabulate(np.eye(2 * len(LO))),
     )
 
@@ -111,13 +118,13 @@ def test_full_assembly_bias_picks_the_haloes_on_one_side_of_the_median(theory, t
     above, below = (half_the_centrals(theory, a_cen) for a_cen in (1.0, -1.0))
     points = seen(box)[box.is_above_median], seen(box)[~box.is_above_median]
     assert abs(len(points[0]) - len(points[1])) <= 1
-    # Shells cut through the cells. Over 30 such boxes that scatters the outer ξ₂ by 0.009, and others more.
+    # Shells cut through the cells, so the inner multipoles have some noise of their own.
     for model, truth in [
         (predicted(tables, above)[0], measured(points[0])),
         (predicted(tables, above, below)[0], measured(*points)),
     ]:
         assert model[:4] == pytest.approx(truth[:4], rel=0.03, abs=0.3)
-        assert model[[6, 7, 11]] == pytest.approx(truth[[6, 7, 11]], rel=0.03, abs=0.03)
+        assert model[[6, 7, 11]] == pytest.approx(truth[[6, 7, 11]], rel=0.03, abs=0.02)
     assert predicted(tables, above)[0, 1] > 4 * predicted(tables, below)[0, 1]
 
 

@@ -19,7 +19,7 @@ from mpihod.theory.simulation.haloes import HaloBox
 from mpihod.theory.simulation.profiles import CONCENTRATIONS
 
 MASS_STEP_DEX = 0.025
-_BIN_DEX, _EMPTY_CELLS = 0.15, 4
+_BIN_DEX, _EMPTY_CELLS = 0.1, 4
 _FEWEST_FOR_SLOPE, _FEWEST_UNWEIGHTED = 30, 150
 _SHARE_OF_CLUSTERS = 0.03  # of the haloes, at most
 _MOST_LENSES_PER_BIN = 20_000

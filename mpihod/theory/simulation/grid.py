@@ -19,7 +19,9 @@ from mpihod.cosmology.universe import Cosmology
 from mpihod.theory.projection import PairDistribution
 
 # In Mpc/h. Bins of 0.2 dex that start at 0.1 Mpc/h, as many papers have them, are whole rings.
-_RADII = np.concatenate([[0], np.logspace(-3, -1, 21), np.logspace(-0.95, 4, 100)])
+# They are thinnest where haloes exclude each other, which gives ξ a step.
+_LOG_RADII = [(-3, -1, 0.1), (-1, 0, 0.05), (0, 1, 0.025), (1, 1.39, 1 / 30), (1.4, 4.01, 0.05)]
+_RADII = np.append(0, 10 ** np.concatenate([np.arange(*run) for run in _LOG_RADII]))
 THINNEST_LAYER = 0.25  # all others are multiples of it
 _DEPTHS = np.concatenate(
     [
