@@ -25,7 +25,7 @@ def halving_order(points: FloatArray, smallest: int = 1) -> IntArray:
     axes = np.ascontiguousarray(points.T)
     for level in range((len(points) // smallest).bit_length() - 1):
         groups = order.reshape(1 << level, -1)
-        coordinates = axes[:, groups]
+        coordinates = axes.take(groups, axis=1)  # unlike indexing, this keeps each axis contiguous
         along_widest = coordinates[np.ptp(coordinates, axis=2).argmax(axis=0), np.arange(len(groups))]
         halves = np.argpartition(along_widest, groups.shape[1] // 2, axis=1)
         order = np.take_along_axis(groups, halves, axis=1).ravel()
