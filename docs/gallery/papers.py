@@ -26,6 +26,7 @@ from mpihod.theory.host_haloes import characteristic_log_mass
 Interval = tuple[float, float, float]  # the lower end, the value, and the upper end
 Made = tuple[Figure, dict[str, str]]
 WIDTH_INCHES = 7.1  # of a journal's two columns
+BOXED: dict[str, Any] = {"frameon": True, "fancybox": False}  # or a legend's markers would pass for points
 PUBLISHED: dict[str, Any] = {"color": "black", "markerfacecolor": "white", "marker": "s", "linestyle": "none"}
 
 
@@ -221,7 +222,7 @@ def sdss(page: Page) -> Made:
     published = [(limits[name] - 0.07, values[column]) for name, values in GUO15.items() for column in (0, 2)]
     ax.plot(*np.transpose(published), label="Guo et al.", **PUBLISHED)
     ax.set(xlabel="$M_r$ threshold", ylabel=log_mass_label(results.units), xlim=(-17.7, -21.8))
-    ax.legend()
+    ax.legend(**BOXED)
     chi2, dof = sum(fit.chi2 for fit in results.fits), sum(fit.dof for fit in results.fits)
     heading = ["M_r <", "", *(f"`{name}`" for name in GUO15_PARAMETERS), "χ² / dof", "Flags"]
     return figure, {
@@ -301,7 +302,7 @@ def draw_cosmos_web(results: Results) -> Figure:
         draw_fits(axes, letter, results, {sample: sample}, terms=False)
         top.get_legend().remove()
         log_mstar = results.measurements[sample].tracer.log_mstar_min
-        label = f"${z_lo} < z < {z_hi}$\n" + rf"$\log M_\star > {log_mstar:g}$"
+        label = f"${z_lo} < z < {z_hi}$\n" + rf"$\log M_\bigstar > {log_mstar:g}$"
         top.text(0.96, 0.97, label, transform=top.transAxes, ha="right", va="top", fontsize=8)
         top.set_yscale("asinh", linear_width=0.01)
         top.set(ylim=(-0.04, 300), yticks=[0, 0.1, 1, 10, 100], yticklabels=["0", "0.1", "1", "10", "100"])
@@ -323,7 +324,7 @@ def draw_cosmos_web(results: Results) -> Figure:
         joint = [posterior.interval(quantity) for posterior in results.posteriors.values()]
         draw_intervals(ax, z + 0.17, joint, color="C0", label="one law")
         ax.set(xlabel="$z$", ylabel=label, xticks=range(1, 7))
-    below.axes[0].legend(loc="upper right", handletextpad=0.1, borderaxespad=0.2)
+    below.axes[0].legend(loc="upper right", handletextpad=0.1, borderaxespad=0.3, fontsize=7, **BOXED)
     return figure
 
 

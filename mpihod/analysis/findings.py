@@ -57,6 +57,7 @@ class Findings:
     settings: AnalysisSettings = field(default_factory=AnalysisSettings)
     seed: int = 0
     column_labels: Mapping[str, str] = field(default_factory=dict)  # by column, where the job gives one
+    used_mpi: bool = False
 
     @property
     def cosmology(self) -> Cosmology:

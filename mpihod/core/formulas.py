@@ -16,6 +16,10 @@ from mpihod.core.arrays import FloatArray
 from mpihod.core.errors import InputError, nearest_name
 
 MAX_CHARACTERS = 300
+GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
+    "chi psi omega"
+)
 _GRAMMAR = "A formula holds only numbers, names, + - * / ** and round brackets."
 _OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
@@ -135,3 +139,19 @@ def _fault(text: str, where: str, offset: int, cause: str) -> InputError:
 def names_in_formulas(priors: Mapping[str, object]) -> set[str]:
     texts = {key: text for key, text in priors.items() if isinstance(text, str)}
     return {name for key, text in texts.items() for name in parse_formula(text, f"priors.{key}").names}
+
+
+def symbol_of_name(name: str) -> str:
+    """In LaTeX. A word is a subscript of p, and so is a letter alone, which a model may have taken."""
+    words = re.findall("[A-Za-z]+|[0-9]+", name)
+    is_log = words[0] == "log" and len(words) > 1
+    special = {letter: rf"\{letter}" for letter in GREEK.split()} | {"star": r"\star"}
+    head, *rest = words[is_log:]
+    if head == "mstar":
+        head, rest = "M", ["star", *rest]
+    elif not rest or (len(head) > 1 and head not in GREEK.split()):
+        head, rest = "p", [head, *rest]
+    elif head == "m" and is_log:
+        head = "M"
+    subscript = ",".join(special.get(word, rf"\mathrm{{{word}}}") for word in rest)
+    return r"\log " * is_log + f"{special.get(head, head)}_{{{subscript}}}"

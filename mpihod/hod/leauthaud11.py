@@ -180,11 +180,11 @@ class Leauthaud11(MassRelationHod):
         published = dict(zip(_HALOTOOLS, self.published_values().tolist(), strict=True))
         return (
             Parameter("log_m_knee", r"\log M_\mathrm{knee}", (from_msun(11), from_msun(14))),
-            Parameter("log_mstar_knee", r"\log M_{*,\mathrm{knee}}", (9.5, 12.0)),
+            Parameter("log_mstar_knee", r"\log M_{\star,\mathrm{knee}}", (9.5, 12.0)),
             Parameter("beta_shmr", r"\beta", (0.1, 0.9)),
             Parameter("delta_shmr", r"\delta", (0.1, 1.5)),
             Parameter("gamma_shmr", r"\gamma", published["gamma_shmr"]),
-            Parameter("sigma_log_mstar", r"\sigma_{\log M_*}", (0.05, 0.6)),
+            Parameter("sigma_log_mstar", r"\sigma_{\log M_\star}", (0.05, 0.6)),
             Parameter("b_sat", r"B_\mathrm{sat}", (1.0, 40.0)),
             Parameter("beta_sat", r"\beta_\mathrm{sat}", (0.3, 1.5)),
             Parameter("b_cut", r"B_\mathrm{cut}", published["b_cut"]),

@@ -17,12 +17,12 @@ from mpihod.hod.leauthaud11 import MassRelationHod, occupations_above
 
 _LOG_PIVOT = 12.0
 _PUBLISHED = (
-    Parameter("smhm_m0", r"M_{*,0}", 10**10.31),
+    Parameter("smhm_m0", r"M_{\star,0}", 10**10.31),
     Parameter("smhm_m1", "M_1", 10**12.1),
     Parameter("smhm_beta", r"\beta", 0.33),
     Parameter("smhm_delta", r"\delta", 0.42),
     Parameter("smhm_gamma", r"\gamma", 1.21),
-    Parameter("smhm_sigma", r"\sigma_{\ln M_*}", 0.5),
+    Parameter("smhm_sigma", r"\sigma_{\ln M_\star}", 0.5),
     Parameter("smhm_sigma_slope", r"\eta", -0.04),
     Parameter("alphasat", r"\alpha_\mathrm{sat}", 1.0),
     Parameter("bsat", r"B_\mathrm{sat}", 8.98),

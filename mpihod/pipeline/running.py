@@ -173,6 +173,7 @@ def measure(plan: Plan, store: Store, world: World, locks: ExitStack, stage: Sta
         with store.writing_outputs():
             Outputs(store).set_aside_those_of_other_jobs(plan.key)
         counting.outline_of(plan, store).save(store)
+        _note_mpi(store, world)
         if surveyed:
             store.write_record(reading_task(plan.survey), "done", workers.take_serial_s())
             for line in surveying.describe_fields(surveyed[0], n_randoms):
@@ -189,6 +190,12 @@ def measure(plan: Plan, store: Store, world: World, locks: ExitStack, stage: Sta
     measure_samples(plan, store, world)
     tabulate(plan, store, world, plan.fits)  # here, so that the tasks of an array find it done
     return plan
+
+
+def _note_mpi(store: Store, world: World) -> None:
+    """For the methods section, which one rank may write later. The results never depend on the ranks."""
+    if world.size > 1:
+        store.write_note("mpi", "used")
 
 
 def _draw_mocks(plan: Plan, store: Store, world: World) -> None:
@@ -211,7 +218,8 @@ def _write_tables(plan: Plan, store: Store, results: Results) -> None:
 def _write_tables_and_report(plan: Plan, store: Store, world: World, results: Results, task: Task) -> None:
     from mpihod.report.document import Preview, report_pieces, write_and_preview, write_page
 
-    pieces = report_pieces(plan.job.report, findings_of(plan.job, results))
+    used_mpi = world.size > 1 or bool(store.note("mpi"))
+    pieces = report_pieces(plan.job.report, replace(findings_of(plan.job, results), used_mpi=used_mpi))
     tables = table_names(plan.job, results)
     files = [PAGE, *(name for piece in pieces for name in piece.files)]
 
@@ -248,6 +256,7 @@ def run_array_task(job_file: Path, folder: Path, number: int, world: World, *, p
         if not all(store.has(task) for names, task in plan.measurements.items() if names[0] in units[number]):
             raise InputError(f"{folder} has no measurements for this job. Run `mpihod measure` on it first.")
         locks.enter_context(store.claim(shared=True))
+        _note_mpi(store, world)
 
     def converged() -> bool:
         tasks = [fit.task for fit in plan.fits if fit.samples[0].name in units[number]]

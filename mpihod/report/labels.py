@@ -10,6 +10,7 @@ from anyascii import anyascii
 
 from mpihod.analysis.findings import Findings
 from mpihod.analysis.series import Series
+from mpihod.core.formulas import GREEK
 from mpihod.sampling.diagnostics import Limit
 from mpihod.statistics.statistic import Axis, Statistic
 from mpihod.survey.tracer import Tracer
@@ -40,7 +41,7 @@ def limit_text(limit: Limit) -> str:
 _REDSHIFT_CODE, _MASS_CODE = r"z\d[\d.-]*|sample\d+", r"m\d[\d.-]*"
 _DERIVED_SYMBOLS = {
     "m1_over_m_min": r"M_1\,/\,M_\mathrm{min}",
-    "sigma_log_mstar": r"\sigma_{\log M_*}",
+    "sigma_log_mstar": r"\sigma_{\log M_\star}",
     "log_m_onset": r"\log M_\mathrm{min}",
     "log_m_peak": r"\log M_\mathrm{peak}",
     "log_ratio_peak": r"\log\,(M_\star / M)_\mathrm{peak}",
@@ -125,6 +126,11 @@ def symbols(findings: Findings) -> dict[str, str]:
     return _DERIVED_SYMBOLS | fitted
 
 
+def drawn_symbols(findings: Findings) -> dict[str, str]:
+    """For figures, where matplotlib's \\star is a dot."""
+    return {name: symbol.replace(r"\star", r"\bigstar") for name, symbol in symbols(findings).items()}
+
+
 def title_of(statistic: Statistic) -> str:
     return statistic.title or statistic.name
 
@@ -158,7 +164,7 @@ def length_label(units: str, symbol: str = "r") -> str:
 
 def quantity_label(findings: Findings, quantity: str) -> str:
     """With its unit."""
-    units, symbol = findings.results.units, symbols(findings).get(quantity)
+    units, symbol = findings.results.units, drawn_symbols(findings).get(quantity)
     if symbol is None:
         return quantity.replace("$", r"\$")
     if quantity == "r0":
@@ -171,14 +177,10 @@ def quantity_label(findings: Findings, quantity: str) -> str:
 
 
 _WORDS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
-    "chi psi omega"
-)
 _ESCAPES = (
     {character: rf"\{character}" for character in "&%$#_{}"}
     | {character: rf"\text{word}{{}}" for character, word in _WORDS.items()}
-    | {letter: rf"$\{name}$" for letter, name in zip("αβγδεζηθικλμνξπρστυφχψω", _GREEK.split(), strict=True)}
+    | {letter: rf"$\{name}$" for letter, name in zip("αβγδεζηθικλμνξπρστυφχψω", GREEK.split(), strict=True)}
     | {"≤": r"$\leq$", "≥": r"$\geq$", "×": r"$\times$", "★": r"$_\star$", "…": r"\dots{}", '"': "''"}
 )
 # The letters with accents that LaTeX's standard fonts can set.

@@ -31,7 +31,7 @@ Line = list[str]  # a row's cells. A line of one cell is a heading.
 
 _LEFT_OUT = ("m1_over_m_min", "log_m_eff")  # to fit the width of a page
 _UNCONSTRAINED = r"\ldots"
-_MOST_COLUMNS, _MOST_LINES, _PARAMETERS_IN_A_LINE = 14, 44, 4
+_MOST_COLUMNS, _MOST_LINES, _PARAMETERS_IN_A_LINE = 12, 44, 4
 _MEDIANS = "Medians of the posteriors, with their 16th and 84th percentiles."
 _FLAG_NOTES = {
     "bad chi2": r"The $\chi^2$ has a probability below 1\%",

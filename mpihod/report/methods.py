@@ -70,6 +70,7 @@ def methods_latex(findings: Findings) -> Methods:
         fits=fits,
         terms=appendix_terms(fits),
         cosmology_citation=rf" \citep{{{source}}}" * bool(source),
+        used_mpi=findings.used_mpi,
         evolutions=findings.evolutions,
         appendix_begins=_APPENDIX_BEGINS,
         families=hod_families(findings),

@@ -1,6 +1,8 @@
 """The look of the figures. Margins are fixed and ticks few, because layout passes and text take the time."""
 
 import math
+import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.markers import TICKDOWN, TICKRIGHT, TICKUP
-from matplotlib.ticker import FuncFormatter, Locator, NullLocator
+from matplotlib.ticker import Formatter, Locator, NullLocator
 
 from mpihod.core.errors import InputError, nearest_name
 
@@ -85,11 +87,13 @@ def paper() -> Any:
 
 
 def plain(text: str) -> str:
-    """A user's text, not read as mathematics, and in Latin letters where the fonts lack its own."""
+    """A user's text, in Latin letters where the fonts lack its own. Only M★ and z are mathematics."""
+    text = text.replace("$", r"\$").replace("M★", r"$M_\bigstar$")
+    text = re.sub(r"(?<!\S)z(?= [<=] )", "$z$", text)
     if not text.isascii():
         known = _characters_of(*(_font_file(name) for name in fallback_fonts()["font.family"]))
         text = "".join(character if ord(character) in known else anyascii(character) for character in text)
-    return text.replace("$", r"\$")
+    return text
 
 
 def _font_file(family: str) -> str:
@@ -133,13 +137,24 @@ def log_ticks(lo: float, hi: float, most: int = 6) -> np.ndarray:
     return ticks[:: math.ceil(len(ticks) / most) or 1]
 
 
-def tick_text(value: float, _position: int | None = None) -> str:
+def _as_power(value: float) -> str:
     """Without mathtext, which takes milliseconds for each label."""
-    if value == 0 or 0.999e-3 <= abs(value) < 1e5:
-        return f"{value:g}".replace("-", "−")
-    mantissa, exponent = f"{value:.2e}".split("e")
-    factor = f"{float(mantissa):g}×".replace("-", "−") if float(mantissa) != 1 else ""
-    return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"
+    mantissa, exponent = f"{abs(value):.2e}".split("e")
+    factor = "−" * (value < 0) + f"{float(mantissa):g}×" * (float(mantissa) != 1)
+    return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}" if value else "0"
+
+
+class LogLabels(Formatter):
+    """Powers of ten for all the ticks of an axis, if any of them needs one."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return self.format_ticks([x])[0]
+
+    def format_ticks(self, values: Iterable[float]) -> list[str]:
+        values = list(map(float, values))
+        if all(value == 0 or 0.999e-3 <= abs(value) < 1e4 for value in values):
+            return [f"{value:g}".replace("-", "−") for value in values]
+        return list(map(_as_power, values))
 
 
 def tick_texts(values: np.ndarray) -> list[str]:
@@ -147,7 +162,7 @@ def tick_texts(values: np.ndarray) -> list[str]:
     for places in range(6):
         if np.allclose(values, values.round(places), rtol=1e-9, atol=1e-12):
             return [f"{value + 0:.{places}f}".replace("-", "−") for value in values.round(places)]
-    return [tick_text(value) for value in values]
+    return LogLabels().format_ticks(values)
 
 
 class _FewLogTicks(Locator):
@@ -168,7 +183,7 @@ def log_axes(axes: Axes, which: Literal["x", "y", "xy"] = "xy", *, on_top: bool 
         axes.set(**{f"{name}scale": "log"})
         axis = axes.xaxis if name == "x" else axes.yaxis
         axis.set_major_locator(_FewLogTicks())
-        axis.set_major_formatter(FuncFormatter(tick_text))
+        axis.set_major_formatter(LogLabels())
         axis.set_minor_locator(NullLocator())
         # As markers of one line: matplotlib's own minor ticks would double the time of a grid of panels.
         x, y = (_MINOR_TICKS, 0 * _MINOR_TICKS + on_top)[:: 1 if name == "x" else -1]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from mpihod.core.arrays import FloatArray
+from mpihod.core.formulas import symbol_of_name
 from mpihod.hod.base import Hod
 from mpihod.hod.settings import GaussianPrior, PriorSetting
 from mpihod.hod.subsample import DUTY_CYCLE, with_duty_cycle
@@ -345,7 +346,7 @@ class UsersParameter(Nuisance):
     shared_by = "fit"
 
     def __init__(self, name: str) -> None:
-        self.name, self.label = name, r"\mathrm{" + name.replace("_", r"\_") + "}"
+        self.name, self.label = name, symbol_of_name(name)
 
     def changes(self, statistic: str) -> bool:
         return False

@@ -115,11 +115,11 @@ def test_each_redshift_is_also_fitted_alone_without_the_law(findings, tmp_path):
 def test_the_users_parameters_are_in_the_tables_chains_corners_and_methods(findings):
     pieces = {piece.name: piece for piece in report_pieces(findings.settings, findings)}
     ecsv, latex = pieces["table1 table"].contents()
-    assert "slope_lo" in ecsv and r"$\mathrm{slope}$: $" in latex and r"$\log M_\mathrm{min}$ &" in latex
+    assert "slope_lo" in ecsv and r"$p_{\mathrm{slope}}$: $" in latex and r"$\log M_\mathrm{min}$ &" in latex
     assert getdist_files(findings.results.fits[0])[1].split()[:8:2] == ["m_today", "slope", "rise", "gap"]
     corner = pieces["corner-a"].contents.draw()
-    assert r"$\mathrm{rise}$" in [text.get_text() for text in corner.axes[0].texts]
+    assert r"$p_{\mathrm{rise}}$" in [text.get_text() for text in corner.axes[0].texts]
     methods = " ".join(methods_latex(findings).section.split())
-    assert methods.count(r"\mathrm{slope} \times {z}^{2} + \mathrm{rise} \times (t - 10)") == 1
+    assert methods.count(r"p_{\mathrm{slope}} \times {z}^{2} + p_{\mathrm{rise}} \times (t - 10)") == 1
     assert "also fit each redshift alone" in methods
     assert pieces["evolution table"].contents()[1].count("\nseparate") == len(SAMPLES)

@@ -23,7 +23,7 @@ from mpihod.report.figures.corner import credible_regions, draw_corner
 from mpihod.report.figures.parts import SignedScale, colour_of, look_of, short
 from mpihod.report.figures.survey import draw_sky
 from mpihod.report.labels import sample_label
-from mpihod.report.style import log_ticks, style_parameters
+from mpihod.report.style import LogLabels, log_ticks, style_parameters
 from mpihod.results.model import FieldView, SkyPoints
 from mpihod.statistics.data_vector import DataVector, Measurement
 from mpihod.survey.tracer import Tracer
@@ -62,6 +62,16 @@ def test_contours_enclose_the_area_that_a_gaussians_do():
     for share, path in credible_regions(x, y, 1.0).items():
         area = sum(np.sum(p[:-1, 0] * p[1:, 1] - p[1:, 0] * p[:-1, 1]) / 2 for p in path.to_polygons())
         assert area == pytest.approx(-2 * np.pi * 0.14**2 * np.log(1 - share), rel=0.04)
+
+
+def test_contours_stop_at_a_priors_end():
+    x, y = np.random.default_rng(0).uniform(0.25, 1, (2, 5000))
+    assert credible_regions(x, y, 1.0)[0.95].vertices.min() > 0.23
+
+
+def test_an_axis_has_one_notation():
+    assert LogLabels().format_ticks([0.01, 1, 100]) == ["0.01", "1", "100"]
+    assert LogLabels().format_ticks([-1e-4, 0, 0.03, 1]) == ["−10⁻⁴", "0", "3×10⁻²", "10⁰"]
 
 
 def test_a_corner_plot_shows_a_truth_far_from_the_draws():
@@ -114,11 +124,14 @@ def test_the_strip_and_chi2_are_the_fits_own_where_residuals_are_logarithmic(spe
     in_bins = np.average(np.interp(rp, *axes.lines[-1].get_data()), weights=rp, axis=0)
     assert in_bins == pytest.approx(used.model[own], rel=0.05)
     assert f"joint fit: χ²/dof = {fit.chi2:.1f}/{fit.dof}" in axes.texts[0].get_text()
+    panels = draw_fits(findings, compared_blocks(findings.results)["wp"][:2]).axes[::2]
+    assert ["χ²" in panel.texts[0].get_text() for panel in panels] == [True, False]
 
 
-def test_an_unfitted_outlier_does_not_flatten_the_strip(published):
+@pytest.mark.parametrize("sigmas", [-90, -3.25])
+def test_an_unfitted_outlier_neither_flattens_the_strip_nor_is_cut_by_it(published, sigmas):
     (one,) = compared_blocks(published.findings.results)["wtheta"]
-    hod = replace(one.hod, fitted=np.arange(4) > 0, residual_sigmas=np.array([-90.0, 1, -1, 0]))
+    hod = replace(one.hod, fitted=np.arange(4) > 0, residual_sigmas=np.array([sigmas, 1, -1, 0]))
     _, strip = draw_fits(published.findings, [replace(one, hod=hod)]).axes
     assert strip.get_ylim()[1] < 4 and [line.get_marker() for line in strip.lines].count("v") == 1
 

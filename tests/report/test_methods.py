@@ -14,7 +14,7 @@ from astropy.cosmology import realizations
 
 from mpihod.cli import main
 from mpihod.config.schema import Job
-from mpihod.core.formulas import parse_formula
+from mpihod.core.formulas import parse_formula, symbol_of_name
 from mpihod.cosmology.settings import astropy_parameters
 from mpihod.likelihood.covariance.shrinkage import percival_factor
 from mpihod.likelihood.likelihood import make_likelihood
@@ -104,7 +104,7 @@ def test_every_citation_of_the_template_has_an_entry_with_its_year():
         (
             "thresholds",
             "landy1993 hatfield2016 mohammad2022 kaiser1987 zheng2007 tinker2008 coles1991 hearin2017",
-            "davis1983 limber1953 sinha2020 nishimichi2019 percival2022 takahashi2012",
+            "davis1983 dalcin2021 limber1953 sinha2020 nishimichi2019 percival2022 takahashi2012",
         ),
         ("joint_bins", "limber1953 behroozi2010 groth1977", "kaiser1987 zheng2007 hatfield2016"),
         ("spectroscopic", "davis1983 percival2022 wedderburn1974", "kaiser1987 limber1953 more2015"),
@@ -271,6 +271,22 @@ def test_the_section_has_short_paragraphs_and_leaves_the_terms_to_the_appendix(r
 )
 def test_a_formula_keeps_its_meaning(formula, latex):
     assert formula_latex(parse_formula(formula, "priors.x"), {"a": r"\alpha", "m": r"\log M"}) == latex
+
+
+@pytest.mark.parametrize(
+    ("name", "symbol"),
+    [
+        ("a_halo", r"a_{\mathrm{halo}}"),
+        ("beta0", r"\beta_{\mathrm{0}}"),
+        ("log_m_knee_1", r"\log M_{\mathrm{knee},\mathrm{1}}"),
+        ("log_mstar", r"\log M_{\star}"),
+        ("log_duty", r"\log p_{\mathrm{duty}}"),
+        ("b", r"p_{\mathrm{b}}"),  # b is the bias
+        ("log_", r"p_{\mathrm{log}}"),
+    ],
+)
+def test_a_users_parameter_has_a_symbol(name, symbol):
+    assert symbol_of_name(name) == symbol
 
 
 def test_names_stay_text(published):

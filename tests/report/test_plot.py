@@ -32,8 +32,8 @@ def test_samples_add_up_on_one_axes_with_readable_labels(spectroscopic, ax):
         assert is_drawn(ax, values) and ax.get_ylim()[0] < values.min() < values.max() < ax.get_ylim()[1]
     assert is_drawn(ax, results.fits[0].crosses[0].curves.total)
     assert legend_of(ax) == [
-        "0.5 < z < 0.7, log M★ > 10.4",
-        "(Lyα XingXi, log M★ > 9.9) × log M★ > 10.4, 0.5 < z < 0.7",
+        r"0.5 < $z$ < 0.7, log $M_\bigstar$ > 10.4",
+        r"(Lyα XingXi, log $M_\bigstar$ > 9.9) × log $M_\bigstar$ > 10.4, 0.5 < $z$ < 0.7",
     ]
     assert ax.get_ylabel() == r"$w_\mathrm{p}$ [$h^{-1}$ Mpc]"
 
@@ -51,7 +51,7 @@ def test_each_function_draws_the_stored_numbers(joint_bins):
         assert is_drawn(function(results, name, ax=Figure().add_subplot()), values)
     trend = plot.trend(results, "bias", ax=Figure().add_subplot())
     assert is_drawn(trend, [one.interval("bias")[1] for one in results.posteriors.values()])
-    assert legend_of(plot.redshift_distribution(results, ax=Figure().add_subplot())) == ["0.5 < z < 0.7"]
+    assert legend_of(plot.redshift_distribution(results, ax=Figure().add_subplot())) == ["0.5 < $z$ < 0.7"]
     block = results.measurements[name]["wtheta"]
     (image,) = plot.correlation_matrix(results, name, ax=Figure().add_subplot()).images
     assert np.allclose(image.get_array() * np.outer(block.errors, block.errors), block.covariance)

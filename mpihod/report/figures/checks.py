@@ -17,12 +17,13 @@ from mpihod.report.figures.parts import (
     corner_note,
     key,
     legend_above,
+    most_letters,
     pages,
     points,
     sample_grid,
     short,
 )
-from mpihod.report.labels import length_label, sample_label, symbols
+from mpihod.report.labels import drawn_symbols, length_label, sample_label
 from mpihod.report.pieces import CHECKS, Piece, figure_piece
 from mpihod.report.style import COLOURS, GREEN, GREY, MARKERS, PALE, PINK, Look, ink, log_axes, panels, plain
 from mpihod.survey.tracer import Tracer
@@ -90,7 +91,7 @@ def _draw_offsets(
 ) -> Figure:
     """A panel for each quantity, with a line for each sample; or, for one sample, the other way round."""
     rows = [row for row in rows if row.sample in samples]
-    labels = symbols(findings)
+    labels = drawn_symbols(findings)
     names = {name: short(sample_label(findings, name)) for name in samples}
     quantities = {
         name: f"${labels[name]}$" if name in labels else plain(name)
@@ -104,7 +105,7 @@ def _draw_offsets(
         -(-len(titles) // lines),
         (0.11 + 0.045 * len(variants) + 0.06 * is_alone) * len(ticks) + 0.25,
     )
-    left = 1.1 if is_alone else 0.3 + 0.07 * max(map(len, names.values()))
+    left = 1.1 if is_alone else 0.3 + 0.07 * most_letters(names.values())
     figure, all_axes = panels(
         lines,
         columns,

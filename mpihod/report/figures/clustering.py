@@ -22,6 +22,7 @@ from mpihod.report.figures.parts import (
     corner_note,
     key,
     legend_above,
+    most_letters,
     pages,
     points,
     sample_grid,
@@ -222,6 +223,8 @@ def draw_model(
 
 def draw_residuals(strip: Axes, compared: ComparedBlock, colour: Any = None) -> None:
     if (sigmas := compared.residual_sigmas) is not None:
+        reach = strip.get_ylim()[1]
+        sigmas = np.where(np.abs(sigmas) > 0.85 * reach, 2 * sigmas, sigmas)  # or the edge would cut it
         draw_data(strip, compared.block.scales, sigmas, np.zeros(len(sigmas)), compared.fitted, colour)
 
 
@@ -264,7 +267,9 @@ def draw_fits(findings: Findings, shown: Sequence[ComparedBlock]) -> Figure:
         set_scales(stack, blocks, scale)
         draw_measurement(stack[0], compared)
         draw_model(stack[0], compared, colour_of(findings, compared.block.tracers))
-        corner_note(stack[0], samples_label(findings, compared.block.tracers), below=chi2_note(compared))
+        is_first_of_fit = compared is next(other for other in shown if other.fit is compared.fit)
+        note = chi2_note(compared) if is_first_of_fit or not np.any(compared.fitted) else ""
+        corner_note(stack[0], samples_label(findings, compared.block.tracers), below=note)
         for strip in stack[1:]:
             residual_strip(strip, residual_reach(shown))
             draw_residuals(strip, compared)
@@ -293,7 +298,7 @@ def _fit_legend(findings: Findings, shown: Sequence[ComparedBlock]) -> list[Entr
 def draw_single_points(findings: Findings, shown: Sequence[ComparedBlock]) -> Figure:
     """A statistic with one value for each sample gets a line for each."""
     names = [plain(shortened(samples_label(findings, drawn.block.tracers), 48)) for drawn in shown]
-    margins = (0.3 + 0.065 * max(map(len, names)), 0.55, 0.3, 0.1)
+    margins = (0.3 + 0.065 * most_letters(names), 0.55, 0.3, 0.1)
     figure, (axes,) = panels(size=(3.2, 0.18 * len(shown) + 0.3), margins=margins)
     model: Look = {"marker": "|", "markersize": 9, "markeredgewidth": 1.5, "linestyle": "none"}
     for row, compared in enumerate(shown):
@@ -414,6 +419,7 @@ def _draw_fields(axes: Axes, compared: ComparedBlock) -> list[Entry]:
         axes.vlines(scales, values - error, values + error, color="0.7", linewidth=3, zorder=2.5)
     draw_data(axes, scales, values, compared.errors, None)
     entries = [key("all fields" if len(parts) > 1 else "data", color=ink(), marker="o")]
+    entries += [key("Poisson error", color="0.7", linewidth=3)] * (error is not None)
     step = (scales.max() / scales.min()) ** (0.4 / len(values) / max(len(parts), 2))
     for number, (part, look) in enumerate(
         zip(parts if len(parts) > 1 else (), _open_markers(), strict=False)

@@ -1,6 +1,7 @@
 """The data alone: across thresholds or bins, by two estimators, and the correlations of their errors."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -45,7 +46,7 @@ from mpihod.report.labels import (
     title_of,
 )
 from mpihod.report.pieces import CLUSTERING, Piece, figure_piece
-from mpihod.report.style import BLUE, ink, log_axes, log_ticks, panels, tick_text
+from mpihod.report.style import BLUE, LogLabels, ink, log_axes, log_ticks, panels
 from mpihod.statistics.data_vector import Block
 from mpihod.statistics.kinds import STATISTICS
 
@@ -123,7 +124,7 @@ def draw_by_mass(
         -(-len(all_series) // columns),
         columns,
         size=(3.1, 2.5) if columns < 3 else (2.3, 2.2),
-        gap=(0.7, 0.55 + top),
+        gap=(0.85, 0.55 + top),
         margins=(0.8, 0.55, 0.2, top),
         count=len(all_series),
     )
@@ -140,7 +141,8 @@ def draw_by_mass(
         for number, sample in enumerate(tracer for tracer in series.samples if tracer.name in blocks):
             compared, colour = blocks[sample.name], colours[limit_label(findings, sample)]
             apart = 1.03 ** (number - len(series.samples) / 2 + 0.5) if has_log_scales(compared.block) else 1
-            draw_measurement(axes, compared, colour, shift=apart)
+            as_points = replace(compared, block=replace(compared.block, curve=None))  # bands would overlap
+            draw_measurement(axes, as_points, colour, shift=apart)
             draw_model(axes, compared, colour, terms=False, band=False)
         axes.set(xlabel=x_label, ylabel=y_label)
         corner_note(axes, series_label(findings, series))
@@ -168,7 +170,7 @@ def draw_matrix(axes: Axes, block: Block, beside: Sequence[Block] = ()) -> Any:
     image = axes.pcolorfast(edges, edges, matrix[np.ix_(order, order)], cmap="RdBu_r", vmin=-1, vmax=1)
     for axis in (axes.xaxis, axes.yaxis) if is_log else ():
         ticks = log_ticks(10 ** ends[0], 10 ** ends[1], 4)
-        axis.set_ticks(np.log10(ticks), map(tick_text, ticks))
+        axis.set_ticks(np.log10(ticks), LogLabels().format_ticks(ticks))
     axes.set(xlim=ends, ylim=ends)
     return image
 

@@ -46,6 +46,8 @@ def pieces(findings: Findings) -> Iterator[Piece]:
             yield figure_piece(f"corner_parameters-{fit.samples[0].name}", POSTERIORS, caption, draw)
         for name, *others in sharing.values():
             title = sample_label(findings, name) + f", and {len(others)} more" * bool(others)
+            if others and len(sharing) == len(findings.results.fits) == 1:
+                title = f"Joint fit of {len(others) + 1} samples"
             caption = f"{title}: 68% and 95% regions, in {findings.results.units}."
             caption += " The priors set most of the error of a value in square brackets."
             if findings.truths(name).keys() & findings.free_parameters(name):
@@ -93,6 +95,7 @@ class _Scale:
     def around(cls, draws: FloatArray, truth: float | None) -> "_Scale":
         lo, hi = np.percentile(draws, [0.1, 99.9])
         margin = 0.05 * (hi - lo) or 0.5
+        lo, hi = max(lo - margin, draws.min()), min(hi + margin, draws.max())  # a prior's end stays the frame
         if truth is not None:
             lo, hi = min(lo, truth - margin), max(hi, truth + margin)
         return cls(lo, hi) if lo < hi else cls(lo - margin, hi + margin)
@@ -108,7 +111,7 @@ class _Scale:
             if len(values := values[np.abs(self.inches(values) / _SIDE - 0.5) < 0.4]) > 1:
                 break
         ticks = list(zip(self.inches(values), tick_texts(values), strict=True))
-        crowded = len(ticks) > 1 and ticks[1][0] - ticks[0][0] < 0.075 * max(len(text) for _, text in ticks)
+        crowded = len(ticks) > 1 and ticks[1][0] - ticks[0][0] < 0.07 * max(len(text) for _, text in ticks)
         return dict(ticks[:: 1 + int(crowded)])
 
 
@@ -120,6 +123,8 @@ def credible_regions(x: FloatArray, y: FloatArray, side: float) -> dict[float, P
     # A posterior that is flat both ways is smoothed more, or its noise would be drawn as islands.
     is_flat = np.sqrt(np.linalg.eigvalsh(np.cov(row, column))[0]) > _CELLS / 4.5
     density = gaussian_filter(counts.astype(float), _SMOOTHING_CELLS * (1.7 if is_flat else 1))
+    density[: row.min()] = density[row.max() + 1 :] = 0  # nothing leaks past a prior's end
+    density[:, : column.min()] = density[:, column.max() + 1 :] = 0
     # The levels count draws, not the smoothed density, whose regions would be too wide.
     at_draws = np.pad(density[row, column], (0, len(x) - len(row)))
     grid = np.concatenate([[0], (np.arange(_CELLS) + 0.5) * side / _CELLS, [side]])

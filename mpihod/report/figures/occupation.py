@@ -125,6 +125,7 @@ def draw_hods(findings: Findings, samples: Sequence[Tracer]) -> Figure:
     figure, stacks = sample_grid(findings, names, [log_mass_label(findings.results.units), HOD_LABEL])
     occupations = [findings.posteriors[name].occupation for name in names]
     masses, numbers = hod_limits(occupations)
+    numbers[1] *= 4 if len(samples) > 2 else 1  # a narrow panel's label reaches over the curves
     ticks = np.arange(np.ceil(masses[0] + 0.15), masses[1] - 0.15, 1 if np.ptp(masses) > 2.3 else 0.5)
     for name, occupation_draws, (axes,) in zip(names, occupations, stacks, strict=True):
         axes.set(xlim=masses, xticks=ticks, ylim=numbers)
@@ -195,6 +196,8 @@ def draw_peaks(findings: Findings) -> Figure:
         if true := findings.results.truths.get(ratio.series.samples[0].name, {}).get("log_m_peak"):
             axes.plot([z + 2.7 * nudge], [true], color=GREY, **TRUTH)
             entries["truth"] = key("truth", color=GREY, **TRUTH)
+    if any(peak.limit != "none" for ratio in findings.mass_ratios for _, peak in ratio.peaks):
+        entries["open"] = key("not measured", color=GREY, marker="o", markerfacecolor=paper())
     others = draw_comparisons(axes, findings.comparisons, Abscissa(REDSHIFT), "log_m_peak")
     axes.update_datalim([(min(redshifts) - 0.1, 0), (max(redshifts) + 0.1, 0)], updatey=False)
     axes.margins(0.06, 0.1)

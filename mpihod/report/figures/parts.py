@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -11,8 +11,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.markers import CARETDOWNBASE, CARETUPBASE
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+from matplotlib.path import Path
+from matplotlib.ticker import FixedLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from mpihod.analysis.findings import Findings
@@ -25,19 +25,20 @@ from mpihod.report.style import (
     ORANGE,
     PALETTE,
     PINK,
+    LogLabels,
     Look,
     ink,
     log_axes,
     panels,
     plain,
-    tick_text,
 )
 from mpihod.sampling.diagnostics import Limit
 
 Item = TypeVar("Item")
 Entry = tuple[Any, str]  # of a legend: an artist and its text
 
-_PANELS_PER_FIGURE, _MOST_LEGEND_ENTRIES = 24, 24
+_PANELS_PER_FIGURE, _MOST_ROWS = 20, 5  # more would not be legible on a page
+_MOST_LEGEND_ENTRIES = 24
 _INCHES_PER_LETTER = 0.062
 _NOTE_PLACES = {
     "right": (0.96, 0.96, "right", "top"),
@@ -60,6 +61,11 @@ def shortened(name: str, most: int) -> str:
 
 def short(name: str, most: int = 40) -> str:
     return plain(shortened(name, most))
+
+
+def most_letters(texts: Iterable[str]) -> int:
+    """In the longest, as it is drawn."""
+    return max(len(re.sub(r"\\[a-z]+|[${}_]", "", text)) for text in texts)
 
 
 def _named_colour(findings: Findings, sample: str) -> str | None:
@@ -119,7 +125,7 @@ def legend_above(figure: Figure, entries: Sequence[Entry]) -> None:
         return
     handles, texts = zip(*entries[:: math.ceil(len(entries) / _MOST_LEGEND_ENTRIES)], strict=True)
     width, height = figure.get_size_inches()
-    room = max(int((width - 0.3) / (0.45 + 0.062 * max(map(len, texts)))), 1)
+    room = max(int((width - 0.3) / (0.45 + _INCHES_PER_LETTER * most_letters(texts))), 1)
     rows = math.ceil(len(texts) / room)
     scale = height / (height + 0.175 * rows + 0.1)
     figure.set_size_inches(width, height / scale)
@@ -135,7 +141,7 @@ def legend_above(figure: Figure, entries: Sequence[Entry]) -> None:
 def corner_note(axes: Axes, label: str, side: str = "right", *, below: str = "") -> None:
     """A label in an upper corner, or on the side "above". In a narrow panel it breaks at its commas."""
     inches = axes.bbox.width / axes.figure.dpi
-    most, lines = max(int((inches - 0.1) / _INCHES_PER_LETTER), 20), list[str]()
+    most, lines = max(int(inches / _INCHES_PER_LETTER), 20), list[str]()
     for part in re.split(r"(?<=,) | (?=× )", label):
         if lines and len(lines[-1]) + len(part) + 1 <= most:
             lines[-1] += f" {part}"
@@ -146,17 +152,21 @@ def corner_note(axes: Axes, label: str, side: str = "right", *, below: str = "")
     axes.text(x, y, text, transform=axes.transAxes, ha=across, va=upright, fontsize="small")
 
 
-def limit_arrow(axes: Axes, x: float, limit: Limit, colour: Any) -> None:
+def _arrow(limit: Limit) -> Look:
     """A bar at the limit, and an arrow to the side that is allowed."""
-    arrow = CARETDOWNBASE if limit.side == "upper" else CARETUPBASE
-    for marker, size in (("_", 7), (arrow, 6)):
-        axes.plot([x], [limit.value], marker=marker, markersize=size, color=colour, linestyle="none")
+    strokes = np.array([(-3, 0), (3, 0), (0, 0), (0, 8), (-2, 5), (0, 8), (2, 5), (0, 8)])
+    path = Path(strokes * [1, -1 if limit.side == "upper" else 1], [Path.MOVETO, Path.LINETO] * 4)
+    return {"marker": path, "markersize": 15, "markeredgewidth": 0.9, "linestyle": "none"}
+
+
+def limit_arrow(axes: Axes, x: float, limit: Limit, colour: Any) -> None:
+    axes.plot([x], [limit.value], color=colour, clip_on=False, **_arrow(limit))
 
 
 def limit_key(limit: Limit) -> Entry:
     if limit.side == "none":
         return key("unconstrained", color=GREY, linestyle=":", linewidth=0.8)
-    return key("95% limit", color=GREY, marker="v" if limit.side == "upper" else "^")
+    return key("95% limit", color=GREY, **_arrow(limit) | {"markersize": 11})
 
 
 @dataclass(frozen=True)
@@ -226,7 +236,7 @@ class SignedScale:
             axes.yaxis.set_major_locator(
                 FixedLocator([t for t in (*-decades, 0, *decades) if self.lo < t < self.hi])
             )
-            axes.yaxis.set_major_formatter(FuncFormatter(tick_text))
+            axes.yaxis.set_major_formatter(LogLabels())
             axes.yaxis.set_minor_locator(NullLocator())
             axes.plot(
                 [0, 1], [0, 0], transform=axes.get_yaxis_transform(), color="0.75", linewidth=0.6, zorder=0
@@ -253,7 +263,7 @@ def _cells(findings: Findings, names: Sequence[str]) -> list[tuple[int, int]]:
     places = [(sample.rank, column_of[sample.name]) for sample in samples]
     rows, columns = (sorted(set(axis)) for axis in zip(*places, strict=True))
     full = len(set(places)) == len(places) > max(6, 0.6 * len(rows) * len(columns))
-    if full and 3 <= len(columns) <= max(_PANEL_WIDTHS):
+    if full and len(rows) <= _MOST_ROWS and 3 <= len(columns) <= max(_PANEL_WIDTHS):
         return [(rows.index(row), columns.index(column)) for row, column in places]
     return [divmod(number, columns_for(len(samples))) for number in range(len(samples))]
 

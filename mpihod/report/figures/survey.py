@@ -100,7 +100,7 @@ def draw_sky(field: FieldView) -> Figure:
     colours = patch_colours(randoms)[randoms.patch]
     for number, colour in enumerate(_PATCH_COLOURS):
         has_colour = colours == number
-        left.plot(x[has_colour], y[has_colour], color=colour, markersize=diameter(len(x), 8, 6), **_DOTS)
+        left.plot(x[has_colour], y[has_colour], color=colour, markersize=diameter(len(x), 14, 8), **_DOTS)
     step = 1 + len(field.galaxies.patch) // _MOST_GALAXIES
     x, y = (axis[::step] for axis in place(field.galaxies))
     right.plot(x, y, color=ink(), markersize=diameter(max(len(x), 1), 0.15), **_DOTS)
@@ -204,7 +204,7 @@ def draw_nz_on(axes: Axes, findings: Findings) -> list[Entry]:
             axes.plot(np.pad(nz.z, 1, "edge"), np.pad(nz.density, 1), color=colour, linewidth=0.9)
             ends += [nz.quantile(0.001), nz.quantile(0.999)]
         entries.append(key(short(series_label(findings, series)), color=colour))
-    axes.set(xlabel="$z$", ylabel="$n(z)$, of unit area", xlim=_padded(np.array(ends), 0.08), ylim=(0, None))
+    axes.set(xlabel="$z$", ylabel="normalised $n(z)$", xlim=_padded(np.array(ends), 0.08), ylim=(0, None))
     axes.locator_params(nbins=6)
     return entries
 
@@ -316,6 +316,7 @@ def draw_map(sample_map: SampleMap, length: str) -> Figure:
         _draw_sky(zoom, sample_map, peak.ra_deg, peak.dec_deg, 60.0)
         half = 60 * half_deg
         zoom.add_patch(Circle((0.75 * half, -0.75 * half), 30 * image.fwhm_deg, fill=False, linewidth=0.7))
+        zoom.text(0.75 * half, -0.75 * half, "FWHM", ha="center", va="center", size=7, color="black")
         zoom.set(xlim=(half, -half), ylim=(-half, half), xlabel="east [arcmin]", ylabel="north [arcmin]")
         zoom.set_title(
             f"δ = {peak.contrast:.1f} at RA {peak.ra_deg:.4f}°, Dec {peak.dec_deg:.4f}°".replace("-", "−")

@@ -63,7 +63,7 @@ _PLACE_LABELS = {
 _HALO_MASSES = ("log_m_min", "log_m1")
 _OF_ZHENG07 = {
     "m1_over_m_min": "The gap between the halo masses that host a first satellite and a central.",
-    "alpha": "The slope of the satellites' occupation. At the dotted line it is proportional to halo mass.",
+    "alpha": "The slope of the satellites' occupation. At the dashed line it is proportional to halo mass.",
     "sigma_log_m": "The width of the centrals' step in halo mass.",
     "sigma_log_mstar": "The scatter of log M★ at fixed halo mass: sigma_log_m / √2 × d log M★ / d log M.",
 }
@@ -116,7 +116,7 @@ def pieces(findings: Findings) -> Iterator[Piece]:
                 name, ACROSS_SAMPLES, caption, partial(draw_by_redshift, findings, some, placed)
             )
         caption = (
-            "The halo mass below which there are no satellites, against M_min. The dotted line is equality."
+            "The halo mass below which there are no satellites, against M_min. The dashed line is equality."
         )
         if "log_m0" not in fixed and has_trend("log_m0"):
             yield figure_piece("log_m0", ACROSS_SAMPLES, caption, partial(draw_cut_off, findings))
@@ -204,7 +204,7 @@ def _draw_estimates(
 def _keys_of_marks(findings: Findings, samples: Sequence[str], quantity: str) -> dict[str, Entry]:
     limits = filter(None, (findings.limit(name, quantity) for name in samples))
     entries: dict[str, Entry] = {limit.side: limit_key(limit) for limit in limits}
-    if any(_is_flagged(findings, name) for name in samples):
+    if any(_is_flagged(findings, name) and not findings.limit(name, quantity) for name in samples):
         entries["flagged"] = key("flagged fit", color=GREY, marker="o", markerfacecolor=paper())
     return entries
 
@@ -240,6 +240,7 @@ def trend_panels(count: int) -> tuple[Figure, list[Axes]]:
     )
     for axes in all_axes:
         axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
+        axes.locator_params("y", nbins=8)
     return figure, all_axes
 
 
@@ -250,7 +251,7 @@ def draw_trend(axes: Axes, findings: Findings, quantity: str) -> dict[str, Entry
         entries |= _draw_series(axes, findings, series, quantity)
     entries |= draw_comparisons(axes, findings.comparisons, findings.abscissa, quantity)
     if quantity == "alpha":
-        axes.axhline(1, color=GREY, linestyle=":", linewidth=0.9)
+        axes.axhline(1, color=GREY, linestyle="--", linewidth=0.7)
     if quantity in ("f_sat", "sigma_log_m", "sigma_log_mstar"):
         # The scatter goes as one over a slope, so its error bars may have no end.
         axes.set_ylim(0, min(1.05 * axes.dataLim.y1, 2) if axes.dataLim.y1 > 0 else 1)
@@ -289,7 +290,7 @@ def draw_by_redshift(findings: Findings, shown: Sequence[Series], all_series: Se
         corner_note(axes, series_label(findings, series), "left")
     corners = np.vstack([axes.dataLim.get_points() for axes in all_axes])
     bottom, top = corners[:, 1].min(), corners[:, 1].max()
-    y_label = log_mass_label(findings.results.units, r"M_\mathrm{min},\,M_1")
+    y_label = log_mass_label(findings.results.units)
     for axes in all_axes:
         axes.update_datalim(corners)
         axes.margins(x=0.1)
@@ -310,7 +311,7 @@ def draw_cut_off(findings: Findings) -> Figure:
             entries[f"series {series.number}"] = key(short(series_label(findings, series)), **look)
     entries |= draw_comparisons(axes, findings.comparisons, Abscissa("log_m_min"), "log_m0")
     ends = axes.get_xlim()
-    axes.plot(ends, ends, color=GREY, linestyle=":", linewidth=0.9)
+    axes.plot(ends, ends, color=GREY, linestyle="--", linewidth=0.7)
     axes.set(
         xlim=ends, xlabel=quantity_label(findings, "log_m_min"), ylabel=quantity_label(findings, "log_m0")
     )
