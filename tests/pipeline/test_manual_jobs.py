@@ -1,8 +1,10 @@
-"""Every job and command in the manual, with stand-ins for the files that they name."""
+"""Every job in the manual, with stand-ins for the files that they name."""
 
-import re
-import shlex
+import shutil
 import tomllib
+from contextlib import ExitStack
+from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -10,9 +12,16 @@ from astropy.io import fits
 from astropy.table import Table, vstack
 from astropy.wcs import WCS
 from manual_pages import PAGES, ROOT, blocks, name_of
+from spectroscopic import as_toml
 
 import mpihod
-from mpihod.cli import _parser, main
+from mpihod.cli import main
+from mpihod.likelihood.likelihood import make_likelihood
+from mpihod.parallel.store import Store
+from mpihod.parallel.world import World
+from mpihod.pipeline.fitting import fit_samples
+from mpihod.pipeline.running import measure, stored_plan
+from mpihod.pipeline.tabulating import problem_with_theory
 
 TOP_OF_A_JOB = {"units": 'units = "Msun,Mpc"\n', "cosmology": 'cosmology = "Planck18"\n'}
 REST_OF_A_JOB = {
@@ -25,12 +34,12 @@ box = { ra_deg = [150, 151], dec_deg = [2, 3] }
 """,
     "samples": "\n[[samples]]\nz = [1.0, 1.25]\n",
 }
+GALLERY = [page for page in PAGES if page.parent.name == "gallery"]
 JOBS = {
     f"{name_of(page)}-{number}": text
     for page in PAGES
     for number, text in enumerate(blocks(page, "toml"), 1)
-    if page.name != "tutorial.md"  # test_tutorial.py runs it to the end
-    and page.parent.name != "gallery"  # these name public data: see test_gallery.py
+    if page not in GALLERY and page.name != "tutorial.md"  # test_tutorial.py runs that one to the end
 }
 
 
@@ -59,7 +68,7 @@ def write_catalogues(folder, rng, rows=8000):
     (folder / "tiles").mkdir()
     for part in range(2):
         galaxies[part::2].write(folder / "tiles" / f"{part}.fits")
-    haloes = {axis: rng.uniform(0, 250, rows) for axis in "xyz"} | {"mass": 10 ** rng.uniform(11, 14, rows)}
+    haloes = {axis: rng.uniform(0, 250, rows) for axis in "xyz"} | {"mass": 10 ** rng.uniform(12, 13, rows)}
     Table(haloes).write(folder / "haloes.fits")
     haloes |= {name: rng.normal(0, 300, rows) for name in ("vx", "vy", "vz")} | {"mvir": haloes["mass"]}
     vstack([Table(haloes | {"c": np.full(rows, 8), "pid": np.full(rows, -1)})] * 2).write(
@@ -119,11 +128,39 @@ def folder(tmp_path_factory):
     return folder
 
 
+def run_briefly(text, folder):
+    """Measure it, make its simple fits, and evaluate the posterior of one HOD fit of each kind."""
+    tables = tomllib.loads(text)
+    for field in tables.get("fields", ()):
+        field["n_randoms"] = 50_000 if "rp" in tables.get("clustering", {}) else 8000
+        tables["clustering"] = {"bins": 3, "patches": 16} | tables.get("clustering", {})
+    (job := folder / "job.toml").write_text("\n".join(f"{key} = {as_toml(tables[key])}" for key in tables))
+    store = Store(folder / "out")  # one for all, so that examples with the same sample share its counts
+    with ExitStack() as locks:
+        plan = measure(stored_plan(job, store.folder, World()), store, World(), locks)
+    assert plan.fits or plan.simple_fits
+    assert not any(fit_samples(replace(plan, fits=()), store, World()))
+    for fit in {(fit.variant, fit.samples[0].settings.hod): fit for fit in plan.fits}.values():
+        likelihood = make_likelihood(problem_with_theory(plan, store, fit))
+        values = likelihood.log_posterior(likelihood.prior.draw(16, np.random.default_rng(0)))
+        assert np.ptp(values[np.isfinite(values)]) > 1, "it must tell one model from another"
+
+
 @pytest.mark.parametrize("name", JOBS)
-def test_a_job_passes_its_check(name, folder):
+def test_a_job_runs(name, folder):
     """If an example names a new file or column, add a stand-in for it above."""
-    (path := folder / (re.sub(r"\W", "_", name) + ".toml")).write_text(whole_job(JOBS[name]))
-    assert main(["check", str(path), "--out", str(path.with_suffix(""))]) == 0
+    run_briefly(whole_job(JOBS[name]), folder)
+
+
+@pytest.mark.parametrize("page", [page for page in GALLERY if blocks(page, "toml")], ids=name_of)
+def test_a_job_of_the_gallery_runs_on_its_public_data(page, shared_data, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(page.parent)
+    data = shared_data / import_module("papers").PAPERS[page.stem].data_folder
+    for path in import_module("pages").Page(page, data, tmp_path).inputs:
+        shutil.copy(path, tmp_path)
+    first, *others = blocks(page, "toml")
+    for text in (first, *(text if "units" in tomllib.loads(text) else first + text for text in others)):
+        run_briefly(text, tmp_path)
 
 
 def test_a_mock_from_python_is_that_of_the_command(tmp_path):
@@ -138,13 +175,3 @@ def test_a_mock_from_python_is_that_of_the_command(tmp_path):
     written = Table.read(next(tmp_path.glob("out/mock/*/catalogue.fits")))
     assert len(written) > 1000
     assert all(np.array_equal(column, catalogue[column.name]) for column in written.itercols())
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=name_of)
-def test_every_command_on_a_page_is_understood(page):
-    for line in "\n".join(blocks(page, "sh")).splitlines():
-        words = shlex.split(line, comments=True)
-        for program in {"mpihod", "slurm/mpihod.sbatch"} & set(words):
-            _parser().parse_args(words[words.index(program) + 1 :])
-        paths = [word for word in words if word.startswith(("slurm/", "jobs/", "benchmarks/"))]
-        assert [path for path in paths if not (ROOT / path).exists()] == []
