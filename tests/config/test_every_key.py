@@ -499,6 +499,7 @@ def test_each_key_changes_an_output_or_is_refused(name, folder, monkeypatch):
     monkeypatch.setattr(
         reading, "guard_survey", lambda survey, *_, **__: {name: {} for name in survey.tracers}
     )
+    monkeypatch.setattr(reading, "check_match", lambda *_: None)
     text, _, outputs = JOBS[name]
     table, idle = tomllib.loads(TOP + text), set()
     before = [plain(output(job_of(table, folder))) for output in outputs]

@@ -1,7 +1,6 @@
 import logging
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from local_cluster import Cluster, running_cluster
@@ -9,14 +8,6 @@ from tiny_job import FLAT_PRIORS, ONE_SAMPLE, USE_OWN_HOD, run, write_job
 
 from mpihod.parallel.world import World
 from mpihod.pipeline.running import run_stages
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """One worker takes all these tests, so that the serial runs are made once."""
-    for item in items:
-        if Path(__file__).parent in item.path.parents:
-            item.add_marker(pytest.mark.xdist_group("cluster"))
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +26,7 @@ def job(tmp_path_factory):
 def serial(job, tmp_path_factory):
     """The folder of an undisturbed run, which tests only read."""
     folder = tmp_path_factory.mktemp("serial")
-    status, output = run("fit", job, "--out", folder)
-    assert status == 0, output
+    assert run_stages(job, folder, "fit", World()) == 0
     return folder
 
 

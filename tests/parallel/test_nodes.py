@@ -63,18 +63,28 @@ def test_open_mpi_on_two_nodes_gives_the_serial_result(cluster, job, serial):
     assert contents(cluster.folder / "out") == contents(serial)
 
 
-def test_after_a_node_is_lost_the_job_goes_on_without_it_to_the_serial_result(
+def test_after_a_signal_and_then_a_lost_node_the_job_goes_on_to_the_serial_result(
     cluster, serial_own_hod, request
 ):
     job = write_job(cluster.folder, ONE_SAMPLE | FLAT_PRIORS | USE_OWN_HOD)
     number = cluster.sbatch("fit", job, "--out", "out", nodes="1-2", FAULT="hold on rank 1")
-    wait_for((cluster.folder / "misbehaving").exists, every_s=0.1)
+    held, release = cluster.folder / "misbehaving", cluster.folder / "release"
+    wait_for(held.exists, every_s=0.1)
+    cluster.call("scancel", "--signal=USR1", number)  # reaches the ranks, and not the batch script
+    wait_for(lambda: any(cluster.folder.glob(".mpihod-signal-*")), every_s=0.1)
+    release.touch()
+    wait_for(lambda: cluster.show(number)["Restarts"] == "1", every_s=0.3)
+    for mark in (held, release):  # a requeued job waits for ten seconds
+        mark.unlink()
+
+    wait_for(held.exists, every_s=0.1)
+    wait_for(lambda: "resuming after step" in cluster.log, every_s=0.1)
     assert cluster.show(number)["NodeList"] == "node[1-2]"
     request.addfinalizer(lambda: cluster.power("boot", "node2"))
     cluster.power("lose", "node2")
-    (cluster.folder / "release").touch()
+    release.touch()
     # The job has two hours, which a rank that waited for the lost one would use up.
-    assert cluster.finish(number) == ("COMPLETED", 0, 1)
+    assert cluster.finish(number) == ("COMPLETED", 0, 2)
     assert cluster.show(number)["NodeList"] == "node1"
     assert contents(cluster.folder / "out", TABLES) == contents(serial_own_hod, TABLES)
 

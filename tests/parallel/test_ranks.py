@@ -94,10 +94,11 @@ def test_eight_ranks_share_tasks_faults_and_memory(run_with_each_mpi, tmp_path):
     assert 150 < found["growth_mb"] < 380, "the array has 190 MB"
 
 
-def test_more_ranks_than_fits_agree_with_one(run_with_each_mpi, job, serial, tmp_path):
+def test_more_ranks_than_fits_agree_with_one(job, serial, tmp_path):
+    """test_nodes.py does so with Open MPI."""
     west = mpihod.open_results(serial).measurements["west"]
     assert np.any(west.fields[0].counts.galaxy_sums[:, 0] == 0), "some patches are empty"
-    status, output = run_with_each_mpi("fit", job, "--out", tmp_path, ranks=4)
+    status, output = run("fit", job, "--out", tmp_path, ranks=4)
     assert status == 0, output
     assert contents(tmp_path) == contents(serial)
 

@@ -4,17 +4,22 @@ import sys
 
 import pytest
 from local_cluster import SCRIPTS
-from tiny_job import FLAT_PRIORS, ONE_SAMPLE, TABLES, USE_OWN_HOD, contents, wait_for, write_job
+from tiny_job import contents, wait_for
+
+from mpihod.parallel.world import World
+from mpihod.pipeline.running import run_stages
 
 
 def test_an_array_on_two_nodes_gives_the_serial_result(cluster, job, serial):
+    """test_manual_commands.py runs the check and the report too."""
     out = cluster.folder / "out $HOME; 'x'"
+    python = cluster.stand_in(f'case $3 in check) echo 3;; report) ;; *) exec "{sys.executable}" "$@";; esac')
     options = "--mem-per-cpu=100", "--spread-job"
-    jobs = cluster.submit(
-        SCRIPTS / "submit-array", job, out.name, *options, MEASURE_RANKS="2", REPORT_RANKS="2"
-    )
+    variables = {"MPIHOD_PYTHON": python, "MEASURE_RANKS": "2", "REPORT_RANKS": "2"}
+    jobs = cluster.submit(SCRIPTS / "submit-array", job, out.name, *options, **variables)
     assert len(jobs) == 4, "the test cluster's arrays hold two tasks, so three samples need two"
     assert cluster.finish(jobs[-1]) == ("COMPLETED", 0, 0)
+    assert len(list(out.glob("tasks/fit-*.h5"))) == 3 and run_stages(job, out, "fit", World()) == 0
     assert contents(out) == contents(serial)
     assert cluster.show(jobs[0])["NodeList"] == cluster.show(jobs[-1])["NodeList"] == "node[1-2]"
     fits = f"{jobs[1]}_0", f"{jobs[1]}_1", f"{jobs[2]}_0"
@@ -29,18 +34,6 @@ def test_the_report_follows_a_failed_fit_but_not_a_failed_measurement(cluster, f
     assert cluster.finish(jobs[-1])[0] == ("COMPLETED" if reported else "CANCELLED")
     assert (cluster.folder / "report").exists() == reported
     assert "Requeueing" not in cluster.log
-
-
-def test_a_signalled_job_is_requeued_and_gives_the_serial_result(cluster, serial_own_hod):
-    job = write_job(cluster.folder, ONE_SAMPLE | FLAT_PRIORS | USE_OWN_HOD)
-    number = cluster.sbatch("fit", job, "--out", "out", FAULT="hold on rank 1")
-    wait_for((cluster.folder / "misbehaving").exists, every_s=0.1)
-    cluster.call("scancel", "--signal=USR1", number)  # reaches the ranks, and not the batch script
-    wait_for(lambda: any(cluster.folder.glob(".mpihod-signal-*")), every_s=0.1)
-    (cluster.folder / "release").touch()
-    assert cluster.finish(number) == ("COMPLETED", 0, 1)
-    assert "resuming after step" in cluster.log
-    assert contents(cluster.folder / "out", TABLES) == contents(serial_own_hod, TABLES)
 
 
 @pytest.mark.parametrize(("options", "requeued"), [(["--batch", "--signal=USR1"], True), ([], False)])

@@ -21,8 +21,6 @@ BLOCKS = re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL)
 PICTURES = re.findall(r"\]\(pictures/(.*?)\)", PAGE)
 NUMBER = r"\d+(?:[.,]\d+)*"
 
-pytestmark = pytest.mark.xdist_group("tutorial")
-
 
 def follow(folder):
     """The names that the page's code defines, and all that it and the commands print."""

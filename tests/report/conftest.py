@@ -15,7 +15,7 @@ from mpihod.results.file import open_results
 
 COMMON = """
 cosmology = { omega_m = 0.3, omega_b = 0.049, h = 0.7, sigma8 = 0.8, n_s = 0.96 }
-sampler = { max_steps = 60, min_ess = 1, max_r_hat = 100 }
+sampler = { walkers = 24, max_steps = 60, min_ess = 1, max_r_hat = 100 }
 """
 MOCK = """
 [mock]
@@ -65,7 +65,12 @@ units = "Msun,Mpc"
 model = { hod = "geach12", two_halo = "linear", projection = "limber" }
 priors = { f_a = 0.0, f_b = 0.5, f_s = 0.3, sigma_log_m = 0.4 }
 measurements = [{ name = 'NAME', wtheta = "w.csv", nz = { z = 1.0, sigma = 0.1 } }]
-halo_catalogue = { file = "haloes.csv", box_size = 60, units = "Msun,Mpc", mass_definition = "200m" }
+[halo_catalogue]
+file = "haloes.csv"
+box_size = 60
+units = "Msun,Mpc"
+mass_definition = "200m"
+draws = 2
 """,
 }
 

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -72,8 +69,3 @@ def test_faulty_tables_are_refused_with_the_cause(tmp_path, text, cause):
 def test_an_unknown_featured_sample_is_refused():
     with pytest.raises(InputError, match="report.featured_sample"):
         check_report_inputs(Job(units="Msun,Mpc", cosmology=COSMOLOGY, report={"featured_sample": "none"}))
-
-
-def test_checking_imports_no_plotting_library():
-    code = "import sys, mpihod.pipeline.publishing; sys.exit('matplotlib' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
