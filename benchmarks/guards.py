@@ -3,6 +3,7 @@
 Every clean mock is an independent draw, with cosmic variance in its density and its n(z), from the heaviest
 haloes that supply its 100 to 100,000 galaxies. Some are then spoilt in each of the ways below, and measured
 with no guards before and after, to see how far the fault moves n_g or the amplitude of the clustering.
+An oracle, which is told how the faults are drawn, shows how many of them the data could reveal.
 """
 
 import re
@@ -13,7 +14,10 @@ from functools import cache
 
 import numpy as np
 from mock_field import COSMOLOGY, kept, options, over_mocks, print_table
+from numpy.linalg import slogdet
+from scipy.linalg import block_diag, orth
 from scipy.spatial import KDTree
+from scipy.special import logsumexp
 
 from mpihod.core.arrays import FloatArray, random_stream
 from mpihod.core.errors import InputError
@@ -278,6 +282,93 @@ FAULTS: dict[str, tuple[Spoiler, tuple[str, ...]]] = {
 }
 
 
+# The oracle is tried on these, which thin the galaxies on large scales. It is granted all the others.
+THINNINGS = _, PATCHY, ONE_FIELD, _ = [list(FAULTS)[row] for row in (0, 1, 3, 7)]
+ORACLE_CELLS, ORACLE_DRAWS, ORACLE_FALSE_FLAGS = (5, 5, 10), 1000, 0.1
+ORACLE_AMPLITUDE = 1.5  # (bias × growth factor)², typical of the mocks
+
+
+class Chances(Field):
+    """Keeps every point, and holds its chance of being kept in place of its redshift."""
+
+    def keeping(self, chance: FloatArray, rng: np.random.Generator) -> Field:
+        return Field(self.side_deg, self.ra_deg, self.dec_deg, chance * np.ones(len(self.z)))
+
+
+@cache
+def patterns_of(fault: str, sides: tuple[float, ...], z_bin: Bin) -> tuple[FloatArray, FloatArray]:
+    """The logarithm of the share that is kept in each cell: coefficients of each draw, and their basis."""
+    x, y, z = (np.indices(ORACLE_CELLS).reshape(3, -1) + 0.5) / np.reshape(ORACLE_CELLS, (3, 1))
+    centres = tuple(Chances(side, side * x, side * y, z_bin[0] + z * np.ptp(z_bin)) for side in sides)
+    (spoil, _), rng = FAULTS[fault], random_stream(0, fault)
+    spoilt = (spoil(Mock(centres, z_bin, 0, 0), rng) for _ in range(ORACLE_DRAWS))
+    shares = [[np.where(type(field) is Field, field.z, 1) for field in mock.fields] for mock in spoilt]
+    patterns = np.log(shares).reshape(ORACLE_DRAWS, -1)
+    basis = orth(patterns[:200].T)
+    return patterns @ basis, basis
+
+
+@cache
+def cell_covariance(side_deg: float, z_bin: Bin) -> FloatArray:
+    """Of ln(1 + δ), by linear theory in redshift space."""
+    near, far = COSMOLOGY.comoving_distance(z_bin)
+    sizes = np.array([np.radians(side_deg) * (near + far) / 2] * 2 + [far - near]) / ORACLE_CELLS
+    edges = 4 * np.pi * np.linspace(0, 1, 101) ** 2  # radians per cell
+    phase = (edges[1:] + edges[:-1]) / 2
+    kx, ky, kz = np.ix_(*(phase / size for size in sizes))
+    k = np.sqrt(kx**2 + ky**2 + kz**2)
+    power = COSMOLOGY.power(k.ravel(), 0.0).reshape(k.shape)
+    by_lag = ORACLE_AMPLITUDE * power * (1 + 0.6 * (kz / k) ** 2) ** 2
+    for count, size in zip(ORACLE_CELLS, sizes, strict=True):
+        window = np.sinc(phase / (2 * np.pi)) ** 2 * np.diff(edges) / (np.pi * size)
+        by_lag = np.tensordot(by_lag, window[:, None] * np.cos(np.outer(phase, np.arange(count))), (0, 0))
+    place = np.indices(ORACLE_CELLS).reshape(3, -1)
+    return np.log1p(by_lag[tuple(np.abs(place[:, None] - place[..., None]))])
+
+
+def oracle(mock: Mock) -> tuple[float, str]:
+    """The largest ln likelihood ratio of one of THINNINGS to no fault, and which it is.
+
+    This is Neyman and Pearson's test, told how each fault is drawn. The counts in cells are Poisson draws
+    from a lognormal field, in Laplace's approximation.
+    """
+    sides = tuple(field.side_deg for field in mock.fields)
+    z_edges = np.linspace(*mock.z_bin, ORACLE_CELLS[2] + 1)
+    volumes = np.resize(np.diff(COSMOLOGY.comoving_distance(z_edges) ** 3), np.prod(ORACLE_CELLS))
+    counts = np.ravel(
+        [
+            np.histogramdd(
+                (field.ra_deg, field.dec_deg, field.z), ORACLE_CELLS, [(0, field.side_deg)] * 2 + [mock.z_bin]
+            )[0]
+            for field in mock.fields
+        ]
+    )
+    even = np.outer(np.square(sides), volumes).ravel()
+    even *= counts.sum() / even.sum()
+    # The constant leaves the mean density free.
+    covariance = block_diag(*(cell_covariance(side, mock.z_bin) for side in sides)) + 10
+    ln_density = np.log((counts + 1) / (even + 1))
+    for _ in range(5):
+        expected = even * np.exp(ln_density)
+        precision = np.linalg.inv(covariance + np.diag(1 / expected))
+        score = precision @ (ln_density + counts / expected - 1)
+        ln_density = covariance @ score
+    ln_ratios = {}
+    for fault in (fault for fault in THINNINGS if sides[1:] or fault != ONE_FIELD):
+        draws, basis = patterns_of(fault, sides, mock.z_bin)
+        slope, curvature = score @ basis, basis.T @ precision @ basis
+        if fault == PATCHY:  # no draws could fill its 25 dimensions, so their distribution is taken as normal
+            mean, inverse = draws.mean(axis=0), np.linalg.inv(np.cov(draws.T))
+            total = slope + inverse @ mean
+            squares = total @ np.linalg.solve(curvature + inverse, total) - mean @ inverse @ mean
+            ln_ratios[fault] = (squares + slogdet(inverse)[1] - slogdet(curvature + inverse)[1]) / 2
+        else:
+            ln_ratios[fault] = logsumexp(
+                draws @ slope - np.sum(draws @ curvature * draws, axis=1) / 2, b=1 / len(draws)
+            )
+    return max(zip(ln_ratios.values(), ln_ratios, strict=True))
+
+
 def outcome(labels: list[str]) -> str:
     if any(not label.endswith(" or structure") and label != "unlisted holes" for label in labels):
         return "refused"
@@ -287,7 +378,7 @@ def outcome(labels: list[str]) -> str:
 def main() -> None:
     given = options(__doc__, mocks=200, seed=2, spoil_every=4, most_to_spoil=12_000)
 
-    def study(number: int) -> tuple[int, list[str], dict[str, tuple[float, list[str]]]]:
+    def study(number: int) -> tuple[int, list[str], tuple[float, str], dict[str, tuple]]:
         mock = kept(given.keep, f"mock-{number}", lambda: draw_mock(number, given.seed))
         survey, of_faults = survey_of(mock), {}
         if given.spoil_every and number % given.spoil_every == 0 and mock.galaxies <= given.most_to_spoil:
@@ -296,8 +387,12 @@ def main() -> None:
                 if spoilt := spoil(mock, random_stream(given.seed, fault, str(number))):
                     its_survey = survey_of(spoilt)
                     shift = shift_in_sigmas(clean, measured(spoilt, its_survey))
-                    of_faults[fault] = shift, verdict(spoilt, its_survey)
-        return mock.galaxies, verdict(mock, survey), of_faults
+                    of_faults[fault] = (
+                        shift,
+                        verdict(spoilt, its_survey),
+                        fault in THINNINGS and oracle(spoilt),
+                    )
+        return mock.galaxies, verdict(mock, survey), oracle(mock), of_faults
 
     results = over_mocks(study, given.mocks, given.keep)
     counts = [count for count, *_ in results]
@@ -307,20 +402,25 @@ def main() -> None:
         ("To 10,000", 1000, 10_000),
         ("More", 10_000, np.inf),
     ):
-        tally = Counter(outcome(labels) for count, labels, _ in results if least <= count < most)
+        tally = Counter(outcome(labels) for count, labels, *_ in results if least <= count < most)
         rows.append([title, *(str(tally[word]) for word in ("passed", "flagged", "refused"))])
     print_table(f"{len(results)} clean mocks of {min(counts):,} to {max(counts):,} galaxies", rows)
-    for number, (count, labels, _) in enumerate(results):
+    for number, (count, labels, *_) in enumerate(results):
         if labels:
             print(f"Clean mock {number}, of {count:,} galaxies: {', '.join(labels)}")
 
-    rows, totals = [["Fault", "Mocks", "Moved by over 2σ", "Of those, refused", "Flagged", "Missed"]], []
+    threshold = np.quantile([ln_ratio for _, _, (ln_ratio, _), _ in results], 1 - ORACLE_FALSE_FLAGS)
+    rows = [["Fault", "Mocks", "Moved by over 2σ", "Of those, refused", "Flagged", "Missed", "Oracle names"]]
+    totals = []
     for fault, (_, names) in FAULTS.items():
         spoilt = [of_faults[fault] for *_, of_faults in results if fault in of_faults]
-        spoilt = [(shift, labels) for shift, labels in spoilt if np.isfinite(shift)]
-        moved = [labels for shift, labels in spoilt if shift > 2]
-        tally = Counter(outcome([label for label in labels if label.startswith(names)]) for labels in moved)
-        totals.append([len(spoilt), len(moved), tally["refused"], tally["flagged"], tally["passed"]])
+        spoilt = [(shift, *verdicts) for shift, *verdicts in spoilt if np.isfinite(shift)]
+        moved = [verdicts for shift, *verdicts in spoilt if shift > 2]
+        tally = Counter(
+            outcome([label for label in labels if label.startswith(names)]) for labels, _ in moved
+        )
+        named = sum(not best or (best[0] > threshold and best[1] == fault) for _, best in moved)
+        totals.append([len(spoilt), len(moved), tally["refused"], tally["flagged"], tally["passed"], named])
         rows.append([fault, *map(str, totals[-1])])
     rows.append(["All", *map(str, np.sum(totals, axis=0))])
     print_table(f"\nFaults in {sum(bool(of_faults) for *_, of_faults in results)} of them", rows)

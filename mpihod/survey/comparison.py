@@ -30,9 +30,11 @@ from mpihod.survey.nz import RedshiftDistribution
 
 # After allowing for the regions that were tried. The variance is generous: clean mocks scatter by 0.8 of it.
 SUSPECT_SIGMAS, CERTAIN_SIGMAS = 2.0, 3.3
+SUSPECT_IF_FORESEEN = 0.9  # for a gradient in the direction that a fault gives: 5% of clean mocks reach it
+_SUSPECT_BETWEEN_FIELDS, _SUSPECT_ON_THE_SKY = 1.4, 2.5
 _CERTAIN_BEYOND_HALVES = 3.9  # the other regions of the sky offer about eight times as many chances
 
-UNEQUAL, _UNEVEN_DEPTH, _UNLIKE_WEIGHTS = "unequal fields", "uneven depth", "unlike weights"
+UNEQUAL = "unequal fields"
 
 # (bias × growth factor)², of L* galaxies and of the most massive ones, at any redshift.
 _LEAST_AMPLITUDE, _MOST_AMPLITUDE = 1.0, 2.5
@@ -158,12 +160,8 @@ class Finding:
     what: str  # differs, and where
     remedy: str
     sigmas: float
+    suspect_from: float = SUSPECT_SIGMAS
     certain_from: float = CERTAIN_SIGMAS
-
-    @property
-    def is_suspect(self) -> bool:
-        """The sky offers several kinds of region, and so more chances."""
-        return self.sigmas >= SUSPECT_SIGMAS + 0.5 * (self.label in (_UNEVEN_DEPTH, _UNLIKE_WEIGHTS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -381,7 +379,12 @@ class Comparison:
         sigmas = after_trials(np.abs(compared.added()), trials) * are_resolved(spans, edges)
         ratio = ratios(galaxies.weight[0], randoms.weight[0], regions)
         sigmas *= np.abs(np.log(ratio)) > np.log(_HARMLESS_RATIO)
-        best = int(sigmas.argmax())
+        # Randoms that were made for a flux-limited parent slope away from galaxies that fill the volume.
+        to_volume = ratios(galaxies.weight[0], np.diff(cosmology.comoving_distance(edges) ** 3), regions)
+        suspect_from = np.full(len(sigmas), SUSPECT_SIGMAS)
+        if abs(np.log(to_volume[0])) < abs(np.log(ratio[0])) / 2:
+            suspect_from[0] = SUSPECT_IF_FORESEEN
+        best = int(np.argmax(sigmas * (sigmas >= suspect_from)))
         what = (
             f"from z = {edges[spans[best, 0]]:.3g} to {edges[spans[best, 1]]:.3g} there are "
             f"{ratio[best]:.2f} times as many galaxies to a random as in the rest of the bin"
@@ -393,29 +396,31 @@ class Comparison:
             "The randoms' n(z) is not the galaxies'. Add `random_columns = { z = false }` to the field, and "
             "they take the galaxies' redshifts."
         )
-        return Finding("randoms' redshifts", what, remedy, sigmas[best])
+        return Finding("randoms' redshifts", what, remedy, sigmas[best], suspect_from[best])
 
 
 def _uneven_depth(what: str, sigmas: float) -> Finding:
     return Finding(
-        _UNEVEN_DEPTH,
+        "uneven depth",
         what,
         "Is the depth uneven? Then cut the galaxies to a limit that the whole field reaches, or give randoms "
         "or a `keep` map that follow the depth. Were the randoms drawn more densely in one part? Then make "
         "each part a [[fields]] table with its own `catalogue` and `randoms`.",
         sigmas,
+        _SUSPECT_ON_THE_SKY,
     )
 
 
 def _unlike_weights(what: str, unweighted_ratio: float, sigmas: float) -> Finding:
     return Finding(
-        _UNLIKE_WEIGHTS,
+        "unlike weights",
         what,
         f"Without their weights it is {unweighted_ratio:.2f} times, so the randoms' weights are not the "
         'galaxies\'. Add `random_columns = { weight = "NAME" }` to the field, with the column that matches, '
         "or `random_columns = { weight = false }` if only the randoms have weights. If only the galaxies do, "
         "remove `columns.weight`.",
         sigmas,
+        _SUSPECT_ON_THE_SKY,
     )
 
 
@@ -447,4 +452,5 @@ def unequal_fields(
         "Their mean is no n_g. Cut the sample to where both are complete, check their areas, or leave one "
         "out.",
         after_trials(np.abs(signed), len(first))[best],
+        _SUSPECT_BETWEEN_FIELDS,
     )

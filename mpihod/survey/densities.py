@@ -11,6 +11,7 @@ from scipy.optimize import nnls
 from mpihod.core.arrays import FloatArray
 from mpihod.cosmology.universe import Cosmology, HaloPopulation
 from mpihod.survey.comparison import (
+    SUSPECT_IF_FORESEEN,
     SUSPECT_SIGMAS,
     Finding,
     Tally,
@@ -82,11 +83,15 @@ def uneven_in_redshift(
     is_structure = is_middle & ((ratio < 1) | (np.ptp(spans, axis=1) < _WIDEST_WALL * len(volumes)))
     sigmas = sigmas_against(volumes) * (is_empty | (thin_share * (1 - thin_over_dense) > _HARMLESS_LOSS))
     sigmas *= (~is_structure | (is_empty & (ratio > 1))) & are_resolved(spans, z_edges)
-    if np.abs(sigmas).max() > SUSPECT_SIGMAS:
+    suspect_from = np.full(sigmas.shape, SUSPECT_SIGMAS)
+    if sigmas[0, 0] < 0:  # a flux limit makes the density fall with distance, in all fields alike
+        suspect_from[0, 0] = SUSPECT_IF_FORESEEN
+    if np.any(np.abs(sigmas) >= suspect_from):
         n_g = counts.sum() / volumes.sum() / sum(field.area_deg2 for field in fields)
         beyond_haloes = sigmas_against(volumes * _haloes_of_one_mass(n_g, z_edges, cosmology))
         nearer_to_zero = np.median([sigmas, beyond_haloes, 0 * sigmas], axis=0)
         sigmas = np.where(is_empty, sigmas, nearer_to_zero)
+    sigmas *= np.abs(sigmas) >= suspect_from
     group, cut = np.unravel_index(np.abs(sigmas).argmax(), sigmas.shape)
     if not (certainty := abs(sigmas[group, cut])):
         return None
@@ -108,6 +113,7 @@ def uneven_in_redshift(
         "brighter galaxies are seen where it is sparse, as with a flux limit, or "
         '`falling_density = "thinned"` if a random share is missing there. Or narrow `z`.',
         certainty,
+        float(suspect_from[group, cut]),
     )
 
 

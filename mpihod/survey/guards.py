@@ -12,6 +12,7 @@ from mpihod.core.workers import Workers
 from mpihod.cosmology.universe import Cosmology
 from mpihod.io.catalogue import Catalogue
 from mpihod.survey.comparison import (
+    SUSPECT_SIGMAS,
     UNEQUAL,
     Comparison,
     Finding,
@@ -136,10 +137,12 @@ def _comparison(
 
 def _as_flag(finding: Finding, *, is_real: bool) -> dict[str, str]:
     what = finding.what[0].upper() + finding.what[1:]
-    if not finding.is_suspect:
+    if finding.sigmas < finding.suspect_from:
         return {}
     if finding.sigmas < finding.certain_from or is_real:
-        meaning = f"{what}, which clustering seldom gives ({finding.sigmas:.1f} σ)."
+        # The variance is generous, so a small significance would understate how rare this is.
+        significance = f" ({finding.sigmas:.1f} σ)" if finding.sigmas >= SUSPECT_SIGMAS else ""
+        meaning = f"{what}, which clustering seldom gives{significance}."
         return {
             finding.label + _OR_STRUCTURE: f"{meaning} It may be real structure. If not: {finding.remedy}"
         }

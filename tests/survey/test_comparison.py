@@ -132,6 +132,15 @@ def test_a_density_that_is_uneven_across_the_bin_is_named():
     assert "next to none below z = 0.45," in flags(GALAXIES[:, z > 0.45])["unfilled bin"]
 
 
+def test_a_weak_gradient_is_flagged_only_in_the_direction_that_a_fault_gives():
+    few, more = GALAXIES[:, ::6], GALAXIES[:, ::8]
+    assert list(flags(thinned(few, np.exp(4 * (0.4 - few[2]))))) == ["falling density or structure"]
+    assert not flags(thinned(few, np.exp(4 * (few[2] - 0.6))))
+    tilted = thinned(RANDOMS, np.exp(2 * (0.4 - RANDOMS[2])))
+    assert list(flags(GALAXIES[:, ::12], tilted, needs_distances=True)) == ["randoms' redshifts or structure"]
+    assert not flags(thinned(more, np.exp(2 * (more[2] - 0.6))), RANDOMS, needs_distances=True)
+
+
 def test_rounded_redshifts_leave_no_bin_unfilled():
     galaxies = points(20_000, 0, z_bin=(0.45, 0.65))
     galaxies[2] = galaxies[2].round(2)
