@@ -19,7 +19,6 @@ from mpihod.likelihood.problem import FitProblem
 from mpihod.simple_fits.templates import Template, biased_matter
 from mpihod.statistics.data_vector import Block, DataVector
 from mpihod.statistics.window import Window
-from mpihod.theory.nuisances import NzStretch
 from mpihod.theory.protocol import Nuisance
 from mpihod.theory.settings import IntegralConstraint
 
@@ -132,10 +131,7 @@ class AmplitudeFit:
 
 
 def purities(priors: Mapping[Nuisance, PriorSetting]) -> list[float]:
-    """Equally likely factors on a sample's part in a signal. The middle one is the median.
-
-    Interlopers and outliers each give 1 − f. By Limber's equation, a stretch s of n(z) gives 1 / √s.
-    """
+    """Equally likely factors on a sample's part in a signal. The middle one is the median."""
     factors, middles = np.ones(1), (np.arange(_PURITIES) + 0.5) / _PURITIES
     for nuisance, prior in priors.items():
         if isinstance(prior, str):
@@ -150,7 +146,7 @@ def purities(priors: Mapping[Nuisance, PriorSetting]) -> list[float]:
         else:
             values = np.interp(middles, [0, 1], prior) if isinstance(prior, tuple) else np.array([prior])
         nuisance.check(values)
-        factors = np.outer(factors, values**-0.5 if isinstance(nuisance, NzStretch) else 1 - values).ravel()
+        factors = np.outer(factors, nuisance.dilution(values)).ravel()
     if len(factors) > _PURITIES:
         factors = np.quantile(factors, middles)
     return factors.tolist()

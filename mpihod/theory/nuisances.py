@@ -288,6 +288,10 @@ class NzStretch(_MovedRedshifts):
         sigma = self._DOUBT_OF_ERRORS * (tracer.z_error * (1 + tracer.z) / width) ** 2
         return GaussianPrior(mean=1.0, sigma=min(sigma, self._MOST))
 
+    def dilution(self, value: FloatArray) -> FloatArray:
+        """By Limber's equation, w falls as the width of n(z) grows."""
+        return value**-0.5
+
     def describe(self, settings: TheorySettings) -> str:
         return "The true $n(z)$ may be wider than the stated one by a factor $s_z$, about its median."
 

@@ -1,7 +1,7 @@
 """How w(θ) and a counted density change when an n(z) is shifted or stretched.
 
-The change is a ratio, which depends little on the HOD. So it is worked out once for a `TrialSample` of the
-same density, on a grid across the priors, and a likelihood only interpolates in that.
+The change of each term is a ratio, which depends little on the HOD. So it is worked out once for a
+`TrialSample` of the same density, on a grid across the priors, and a likelihood only interpolates in that.
 """
 
 import itertools
@@ -28,6 +28,7 @@ _CORE = 0.01  # of the peak of n(z). Pairs go as its square, so fainter tails ho
 _LOWEST_Z = 0.005
 _DEPTHS_MPC_PER_H = np.append(0, np.geomspace(1e-4, 100, 160))
 _WIDEST_MPC_PER_H = 50.0  # beyond this the trial's w is too weak to take a ratio of
+_LEAST_ONE_HALO = 0.01  # of the two-halo term, so that it has a ratio beyond the widest haloes too
 _UNCORRELATED = 1e-3  # of the autocorrelations. A weaker cross-correlation is left as it is.
 
 
@@ -49,7 +50,7 @@ def _nodes(lo: float, hi: float) -> FloatArray:
 class _Table:
     ends: FloatArray  # (axis, lower or upper). The axes are each sample's shift and ln stretch.
     sizes: IntArray
-    ln_ratio: FloatArray  # (output, point of the grid)
+    ln_ratio: FloatArray  # (each term's outputs in turn, point of the grid)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class NzResponse:
     _tables: dict[tuple[int, tuple[Spans, ...]], _Table] = field(default_factory=dict, repr=False)
 
     def ratio(self, weights: FloatArray, spans: tuple[Spans, ...], values: FloatArray) -> FloatArray:
-        """The factor on `weights @ statistic`, of shape (parameter set, output).
+        """The factor on `weights @ statistic`, of shape (term, parameter set, output).
 
         `values` has a row for each parameter set, of each sample's shift and stretch in turn.
         """
@@ -72,7 +73,8 @@ class NzResponse:
             ratios = self._of_density(spans[0]) if self.theta_deg is None else self._of_w(weights, spans)
             sizes = np.where(ends[:, 0] < ends[:, 1], len(_NODES), 1)
             table = self._tables[len(weights), spans] = _Table(ends, sizes, np.log(ratios).copy())
-        return np.exp(product(_grid_weights(values, table.ends, table.sizes, _NODES), table.ln_ratio))
+        ln_ratio = product(_grid_weights(values, table.ends, table.sizes, _NODES), table.ln_ratio)
+        return np.exp(ln_ratio).reshape(len(values), -1, len(weights)).swapaxes(0, 1)
 
     def _trial(self, spans: Sequence[Spans]) -> tuple[TrialSample, tuple[float, float]]:
         """And the redshifts across which it evolves."""
@@ -122,7 +124,7 @@ class NzResponse:
         near, far = np.indices((_LAYERS, _LAYERS))
         cell = (near + far) * _LAYERS + np.abs(near - far)
         first, second, ratios = shares[0], shares[-1], []
-        for of_output in np.tensordot(weights, by_lag, 1):
+        for of_output in np.vstack([np.tensordot(weights, of_term, 1) for of_term in by_lag]):
             kernel = (at_midpoints @ of_output).take(cell)
             floor = _UNCORRELATED * np.sqrt(
                 abs((first[0] @ kernel @ first[0]) * (second[0] @ kernel @ second[0]))
@@ -140,9 +142,9 @@ class NzResponse:
     def _mean_xi(
         self, edges: FloatArray, spans: Sequence[Spans], cosmology: Cosmology
     ) -> tuple[FloatArray, FloatArray]:
-        """The trial's ξ between two layers, of shape (angle, distance, layers apart), at a few distances.
+        """The trial's ξ between two layers, of shape (term, angle, distance, layers apart).
 
-        Also the weights (midpoint, distance) that interpolate it to every midpoint of two layers.
+        Also the weights (midpoint, distance) that interpolate it from a few distances to every midpoint.
         """
         assert self.theta_deg is not None
         (trial, z_range), thickness = self._trial(spans), edges[1] - edges[0]
@@ -162,7 +164,9 @@ class NzResponse:
                 np.clip(cosmology.redshift_at(distances), *z_range), distances, strict=True
             )
         ]
-        return np.stack(xi, axis=1) @ in_lag, lagrange_weights(np.log(distances), np.log(midpoints))
+        by_lag = np.stack(xi, axis=2) @ in_lag
+        by_lag[0] += _LEAST_ONE_HALO * by_lag[1]
+        return by_lag, lagrange_weights(np.log(distances), np.log(midpoints))
 
 
 def _core(nz: RedshiftDistribution | None) -> tuple[float, float]:

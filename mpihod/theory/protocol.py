@@ -76,6 +76,10 @@ class Nuisance:
         """The share of a sample that this value leaves to galaxies in haloes."""
         return 1.0
 
+    def dilution(self, value: FloatArray) -> FloatArray | float:
+        """Its factor on a sample's part in a signal, in a fit that has no halo model."""
+        return self.purity(value)
+
     def on_derived(self, quantities: dict[str, FloatArray], value: FloatArray) -> dict[str, FloatArray]:
         """The reported n_g, bias, f_sat and log_m_eff. r0 follows from `apply` on the statistic "xi"."""
         return quantities

@@ -42,11 +42,10 @@ def moved(shift=0.0, stretch=1.0, reach=0.1):
 
 @pytest.mark.parametrize(("shift", "stretch"), [(0.06, 1.0), (0.0, 1.25), (-0.04, 0.8)])
 def test_a_shift_and_a_stretch_give_the_w_of_the_moved_redshifts(shift, stretch):
-    """To the 1% to which the direct projection follows evolution."""
     bare = [galaxies_of(THEORY, TYPICAL_HOD)]
     direct, given = (w_of([tracer_of(BROAD, *move)], bare) for move in ((shift, stretch), ()))
     assert given != pytest.approx(direct, rel=0.03)
-    assert w_of([tracer_of(BROAD)], [moved(shift, stretch)]) == pytest.approx(direct, rel=0.01)
+    assert w_of([tracer_of(BROAD)], [moved(shift, stretch)]) == pytest.approx(direct, rel=0.0072)
 
 
 def test_the_stretch_of_a_thin_slice_is_not_limbers():

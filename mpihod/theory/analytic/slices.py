@@ -59,11 +59,11 @@ class TrialSample:
             profile = r, haloes.radius(log_mass)[:, None], haloes.concentration(log_mass)[:, None]
             pairs = 2 * (per_cell * satellites) @ nfw.density(*profile)
             pairs += (per_cell * satellites**2) @ nfw.self_convolution(*profile)
-            xi.append(pairs / total**2 + bias**2 * cosmology.matter_correlation(r, redshift).clip(0))
+            xi.append([pairs / total**2, bias**2 * cosmology.matter_correlation(r, redshift).clip(0)])
             summaries.append([total, bias, per_cell @ satellites / total])
         self._ln_summaries = CubicSpline(redshifts, np.log(summaries))
         self._r, self._ln_xi = r, CubicSpline(redshifts, np.log(np.maximum(xi, 1e-100)))
-        wp = [projection @ at_z for at_z in xi]
+        wp = [projection @ np.add(*at_z) for at_z in xi]
         self._ln_wp = RectBivariateSpline(redshifts, np.log(self._rp), np.log(np.maximum(wp, 1e-100)))
 
     def n_g(self, z: FloatArray) -> FloatArray:
@@ -73,7 +73,8 @@ class TrialSample:
         return np.exp(self._ln_summaries(z)[..., 1:])
 
     def xi(self, z: float, r: FloatArray) -> FloatArray:
-        return np.exp(np.interp(np.log(r), np.log(self._r), self._ln_xi(z), right=-np.inf))
+        """The one-halo and the two-halo term, along a new first axis."""
+        return np.exp([np.interp(np.log(r), np.log(self._r), term, right=-np.inf) for term in self._ln_xi(z)])
 
     def wp(self, z: FloatArray, rp: FloatArray) -> FloatArray:
         """The arguments broadcast against each other."""
