@@ -172,6 +172,13 @@ class Hod(ABC):
         """Those of each of several samples that share these parameters. A model may share the work too."""
         return [hod.moments(values, log_mass_grid) for hod in series]
 
+    def counts_above(
+        self, series: Sequence["Hod"], values: FloatArray, log_mass_grid: FloatArray, haloes: FloatArray
+    ) -> FloatArray:
+        """The galaxies that the cells' `haloes` hold above each threshold, as (threshold, parameter set)."""
+        of_samples = self.moments_of_series(series, values, log_mass_grid)
+        return np.array([np.vecdot(moments.centrals + moments.satellites, haloes) for moments in of_samples])
+
     def satellite_hosts(
         self, values: FloatArray, moments: Moments, log_mass_grid: FloatArray
     ) -> FloatArray | float:

@@ -150,9 +150,20 @@ class MassRelationHod(Hod):
         """Thresholds take one inversion of the mass relation between them."""
         if not all(type(hod) is type(self) and hod.log_mstar_max is None for hod in series):
             return super().moments_of_series(series, values, log_mass_grid)
-        thresholds = np.array([hod.log_mstar_min for hod in series], dtype=float)
-        above = self._above(values, log_mass_grid, thresholds, log_mass_grid[1] - log_mass_grid[0])
+        above = self._above_each(series, values, log_mass_grid)
         return [Moments.independent(*pair) for pair in zip(*above, strict=True)]
+
+    def counts_above(
+        self, series: Sequence[Hod], values: FloatArray, log_mass_grid: FloatArray, haloes: FloatArray
+    ) -> FloatArray:
+        centrals, satellites = self._above_each(series, values, log_mass_grid)
+        return np.vecdot(centrals, haloes) + np.vecdot(satellites, haloes)
+
+    def _above_each(
+        self, series: Sequence[Hod], values: FloatArray, log_mass_grid: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        thresholds = np.array([hod.log_mstar_min for hod in series], dtype=float)
+        return self._above(values, log_mass_grid, thresholds, log_mass_grid[1] - log_mass_grid[0])
 
     @property
     def _thresholds(self) -> FloatArray:

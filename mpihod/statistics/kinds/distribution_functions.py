@@ -31,7 +31,6 @@ from mpihod.statistics.statistic import Axis, DirectPredictor, Predictor, Statis
 from mpihod.survey.tracer import ColumnRange, Tracer
 from mpihod.theory.protocol import Galaxies, Theory
 from mpihod.theory.settings import TheorySettings
-from mpihod.theory.tables import density
 
 _HALF_WIDTH_OF_POINT_DEX = 0.005
 _PHI_RANGE = (1e-15, 10)
@@ -55,9 +54,7 @@ class DistributionFunction(Statistic):
         log_mass, haloes_per_cell = theory.mean_haloes_per_cell(tracers[0])
         ends = places.reshape(edges.shape)
         widths = np.diff(thresholds[ends], axis=0)[0] * abs(statistic.dimensions[0].per_dex)
-        model = _DensityInBins(
-            statistic, theory, log_mass, haloes_per_cell, tuple(thresholds.tolist()), ends, widths
-        )
+        model = _DensityInBins(statistic, log_mass, haloes_per_cell, tuple(thresholds.tolist()), ends, widths)
         return DirectPredictor(block, log_mass, model)
 
     def for_block(self, block: Block) -> "DistributionFunction":
@@ -211,7 +208,6 @@ _IN_MAGNITUDES, _IN_LOG_LUMINOSITIES = LuminosityFunction(), LogLuminosityFuncti
 @dataclass(frozen=True)
 class _DensityInBins:
     statistic: DistributionFunction
-    theory: Theory
     log_mass: FloatArray
     haloes_per_cell: FloatArray
     thresholds: tuple[float, ...]
@@ -224,8 +220,7 @@ class _DensityInBins:
         above = np.empty((len(values), len(series)))
         for first in range(0, len(values), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
-            for column, moments in enumerate(self.theory.occupy(series, values[rows], self.log_mass)):
-                above[rows, column] = density(*moments[:2], self.haloes_per_cell)
+            above[rows] = series[0].counts_above(series, values[rows], self.log_mass, self.haloes_per_cell).T
         return (above.take(self.ends[0], axis=1) - above.take(self.ends[1], axis=1)) / self.widths
 
 
