@@ -266,9 +266,9 @@ class LogPosterior:
         return log_posteriors.reshape(free.shape[:-1]) if free.ndim > 1 else float(log_posteriors[0])
 
     def starting_points(self, count: int, seed: int = 0) -> FloatArray:
-        """Places for walkers to start, around each peak that is found. The shape is (count, parameter)."""
-        likelihood, rng = self._likelihood, random_stream(seed, "start")
-        return cloud_in_peaks(likelihood, find_peaks(likelihood, SingleRank(likelihood), rng), count, rng)
+        """Places for walkers to start, around each peak and along its ridges, of shape (count, parameter)."""
+        likelihood, rng, rank = self._likelihood, random_stream(seed, "start"), SingleRank(self._likelihood)
+        return cloud_in_peaks(likelihood, find_peaks(likelihood, rank, rng), count, rank, rng)
 
 
 def log_posterior(

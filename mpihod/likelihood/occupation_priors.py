@@ -33,17 +33,18 @@ def _excess(
     haloes: FloatArray,
     least_share: float,
 ) -> FloatArray:
-    largest, excess = np.empty(len(centrals)), np.empty(len(haloes))
+    largest = np.empty(len(centrals))
     for row in range(len(centrals)):
-        least = 0.0
+        least, excess = 0.0, -1.0
         for cell in range(len(haloes)):
             least += least_share * haloes[cell] * (centrals[row, cell] + satellites[row, cell])
         for cell in range(len(haloes)):
             few = centrals[row, cell] + satellites[row, cell]
             # The quadrature of the satellites' onset dips below zero just before it.
             many = lower_centrals[row, cell] + max(lower_satellites[row, cell], 0.0)
-            excess[cell] = (few - many) / (few + many + 1e-300) if few * haloes[cell] > least else -1.0
-        largest[row] = excess.max()
+            if few * haloes[cell] > least and few - many > excess * (few + many):
+                excess = (few - many) / (few + many)
+        largest[row] = excess
     return largest
 
 

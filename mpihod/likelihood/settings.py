@@ -96,7 +96,7 @@ class SamplerSettings(Settings):
     method: SamplingMethod = "transport"
     """Walkers move in learnt variables with `"transport"`, and in the parameters with `"ensemble"`."""
     walkers: Annotated[int, Field(ge=8, le=MAX_WALKERS, multiple_of=2)] | None = None
-    """In each ensemble: by default 48, or twice the free parameters if that is more."""
+    """In each ensemble: by default 48, or 32 in a large joint fit, and more for very many parameters."""
     ensembles: Annotated[int, Field(ge=1, le=MAX_ENSEMBLES)] = 1
     """How many independent sets of walkers."""
     min_ess: Positive = 1000

@@ -30,6 +30,7 @@ from mpihod.likelihood.simulation import (
 from mpihod.pipeline.measuring import published_cross, with_joint_covariances
 from mpihod.pipeline.plan import FitTask, Plan, cosmology_of, haloes_of, setup_of
 from mpihod.pipeline.publishing import check_report_inputs
+from mpihod.sampling.sampler import default_walkers
 from mpihod.statistics.data_vector import ABUNDANCE, BlockKey
 from mpihod.statistics.estimator import centres, log_edges
 from mpihod.statistics.kinds import pair_statistics, statistic_of
@@ -259,10 +260,9 @@ def check_hod_fit(
     parameters = parameter_map(setup, tracers, [key for key in blocks if setup.predicts(key[0])])
     prior = parameters.prior
     TheoryGrid.across(setup.theory, prior)
-    if sampler.walkers and sampler.walkers < 2 * len(prior.free):
-        raise InputError(
-            f"sampler.walkers must be at least {2 * len(prior.free)}, twice the free parameters."
-        )
+    fewest = min(2 * len(prior.free), default_walkers(len(prior.free), len(tracers), sampler))
+    if sampler.walkers and sampler.walkers < fewest:
+        raise InputError(f"sampler.walkers must be at least {fewest}, for {len(prior.free)} free parameters.")
     for tracer in tracers:
         hod = parameters.tracers[tracer.name].hod
         is_bin = tracer.column_range and tracer.column_range.is_bin

@@ -101,7 +101,7 @@ def share_left(likelihood: Likelihood, work: tuple[int, np.random.Generator]) ->
 
 _SHARE_OF_CALLS = 0.02  # of the sampler's, for the integral over the posterior and for that over the prior
 _FEWEST_DRAWS, _MOST_DRAWS = 200, 20_000
-_BATCH, _BRIDGE_ITERATIONS, _REPEATS = 500, 100, 8
+_BATCH, _BRIDGE_ITERATIONS, _REPEATS = 100, 100, 8
 
 
 class LogIntegral(NamedTuple):

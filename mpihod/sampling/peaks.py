@@ -29,6 +29,8 @@ _HOPELESS_CHI2 = 100.0  # above the best fit's, after a rough descent
 _VALLEY_DEPTH = 4.0  # in ln posterior, below the lower of two peaks
 _LEAST_WEIGHT, _WEIGHT_TO_VISIT = 1e-3, 0.1  # beside the heaviest peak's
 _MOST_PEAKS = 4
+_ANCHORS = 8  # and one more for each parameter
+_LEASH = 0.3  # of the prior's range, as is the standard deviation of a flat prior
 _EMPTY_VALLEY, _LEAST_SHARE_OF_DRAWS = 0.1, 0.02
 
 
@@ -77,7 +79,7 @@ def find_peaks(likelihood: Likelihood, ranks: RankGroup, rng: np.random.Generato
     heights = likelihood.for_best_fit().log_posterior(np.array(places))
     peaks = np.array(places)[np.argsort(-heights, kind="stable")]
     curvatures = np.array([curvature(likelihood, peak) for peak in peaks])
-    log_weights = likelihood.log_posterior(peaks) - np.linalg.slogdet(curvatures)[1] / 2
+    log_weights = _log_weights(likelihood, peaks, curvatures)
     weights = np.exp(log_weights - log_weights.max()) if len(peaks) > 1 else np.ones(1)
     kept = (weights > _LEAST_WEIGHT) | (np.arange(len(peaks)) == 0)
     return PosteriorPeaks(peaks[kept], curvatures[kept], weights[kept])
@@ -108,9 +110,37 @@ def _is_apart(likelihood: Likelihood, point: FloatArray, peaks: Sequence[FloatAr
 
 
 def cloud_in_peaks(
-    likelihood: Likelihood, peaks: PosteriorPeaks, count: int, rng: np.random.Generator
+    likelihood: Likelihood, peaks: PosteriorPeaks, count: int, ranks: RankGroup, rng: np.random.Generator
 ) -> FloatArray:
-    """Places for walkers to start, with as many in each peak."""
-    each = -(-count // len(peaks.places))
-    clouds = [starting_cloud(likelihood, peak, each, rng) for peak in peaks.places]
-    return np.stack(clouds, axis=1).reshape(each * len(clouds), -1)[:count]
+    """Places for walkers to start: round each peak, and round points along the ridges that run from them.
+
+    Where a parameter ceases to matter a wide plateau opens. It may hold most of the posterior, and walkers
+    from the peak would take long to find it.
+    """
+    anchors = alike_for_all(likelihood, likelihood.prior.draw(_ANCHORS + len(likelihood.prior.free), rng))
+    anchors = anchors[np.isfinite(residual_function(likelihood, softened=True)(anchors)).all(axis=1)]
+    places = np.vstack([peaks.places, *distribute(ranks, _descend_on_a_leash, list(anchors))])
+    log_weights = _log_weights(likelihood, places, np.array([curvature(likelihood, at) for at in places]))
+    is_kept = log_weights > log_weights.max() + np.log(_LEAST_WEIGHT)
+    is_kept[: len(peaks.places)] = True
+    each = -(-count // is_kept.sum())
+    work = [
+        (place, each, stream) for place, stream in zip(places[is_kept], rng.spawn(len(places)), strict=False)
+    ]
+    return np.stack(distribute(ranks, _cloud, work), axis=1).reshape(each * len(work), -1)[:count]
+
+
+def _descend_on_a_leash(likelihood: Likelihood, anchor: FloatArray) -> FloatArray:
+    """A weak pull keeps it near the anchor in whatever the data leave loose."""
+    prior, rough = likelihood.prior, residual_function(likelihood, softened=True)
+    leash = _LEASH * (prior.upper - prior.lower)
+    return descend(lambda free: np.hstack([rough(free), (free - anchor) / leash]), anchor, prior, 1e-2)
+
+
+def _cloud(likelihood: Likelihood, work: tuple[FloatArray, int, np.random.Generator]) -> FloatArray:
+    return starting_cloud(likelihood, *work)
+
+
+def _log_weights(likelihood: Likelihood, places: FloatArray, curvatures: FloatArray) -> FloatArray:
+    """Of the posterior near each place, by Laplace's approximation."""
+    return likelihood.log_posterior(places) - np.linalg.slogdet(curvatures)[1] / 2

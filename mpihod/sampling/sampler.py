@@ -25,7 +25,7 @@ from mpihod.sampling.peaks import PosteriorPeaks, cloud_in_peaks, find_peaks
 from mpihod.sampling.transport import Transport, learn_transport, to_parameters, to_torus
 
 _FEWEST_PARAMETERS = 7  # of a joint fit that takes Metropolis updates
-_ANGLES = (0.2, 5.0)  # in radians. Those beyond a right angle, a third of all, count as one.
+_ANGLES = (0.3, 50.0)  # in radians. Those beyond a right angle, two thirds of all, count as one.
 _EDGE = 1e-15
 
 
@@ -33,16 +33,18 @@ def metropolis_update(
     log_density: Callable[[FloatArray], FloatArray],
     torus: FloatArray,
     current: FloatArray,
+    influence: FloatArray,
     rng: np.random.Generator,
 ) -> tuple[FloatArray, FloatArray]:
-    """New points and log densities. Each walker tries a move along some of the axes.
+    """New points and log densities. Each walker tries a move along a few axes, chosen by their influence.
 
     A point's normal quantiles are rotated towards fresh ones, which leaves a uniform density as it is. A
     right angle is a leap to anywhere, and is often accepted where the map is good. A small angle is a short
     move even in the tails, which the torus squeezes, and so frees a walker where the map is poor.
     """
     walkers, axes = torus.shape
-    moving = rng.random(torus.shape).argsort(axis=1) <= rng.integers(axes, size=(walkers, 1))
+    turn = (rng.exponential(size=torus.shape) / influence).argsort(axis=1).argsort(axis=1)
+    moving = turn + 1 <= (axes + 1) ** rng.random((walkers, 1))
     least, most = np.log(_ANGLES)
     angle = np.minimum(np.exp(rng.uniform(least, most, (walkers, 1))), np.pi / 2)
     quantiles = ndtri(np.clip(torus % 1, _EDGE, 1 - _EDGE))
@@ -138,7 +140,9 @@ def _on_torus(log_density: LogDensity, run: Run) -> tuple[FloatArray, FloatArray
     torus, on_torus = np.empty((len(run.steps), *points.shape)), np.empty((len(run.steps), len(points)))
     for row, step in enumerate(run.steps):
         for _ in range(run.updates):
-            points, current = metropolis_update(log_density_on_torus, points, current, run.rng)
+            points, current = metropolis_update(
+                log_density_on_torus, points, current, run.transport.influence, run.rng
+            )
         if not run.updates or (step + 1) % _STEPS_PER_SLICE == 0:
             # zeus does not know of the torus, and its lines would grow with every turn that walkers made.
             ((points, current, _),) = sampler.sample(points % 1, log_prob0=current, progress=False)
@@ -169,10 +173,10 @@ def _borrowed_globals(rng: np.random.Generator) -> Iterator[None]:
 
 
 # Burn-in's stages, as (temperature, sweeps). The map is learnt afresh after each. The hot ones
-# let walkers find the plateaus, wide but low, that open where a parameter ceases to matter.
-_BURN_IN = ((6, 5), (4, 6), (2.5, 6), (1.5, 6), (1, 10))
+# show it the far tails, in which a walker would otherwise stick.
+_BURN_IN = ((4, 3), (2, 3), (1, 5), (1, 8))
 _FIRST_CHECK_SWEEPS = 25
-_TRAINING_POINTS, _KEPT_FOR_TRAINING = 2500, 400
+_CLOUD_PER_PARAMETER, _TRAINING_PER_STAGE, _MOST_TRAINING = 80, 2500, 8000
 _RUN_STEPS = 50
 _SWEEP_STEPS_WITH_METROPOLIS = 4
 
@@ -187,7 +191,7 @@ class Chain:
     transport: Transport
     positions: FloatArray  # (step, walker of any ensemble, parameter), since the map last changed
     log_posterior: FloatArray
-    earlier: FloatArray  # some points of the stage before, so that the map does not forget rare regions
+    earlier: FloatArray  # points of the start and of all stages so far, from which the map was learnt
     stage: int = 0
     steps: int = 0  # burn-in included
     next_check: int = 0
@@ -269,6 +273,16 @@ def takes_metropolis_updates(parameters: int, samples: int) -> bool:
     return samples > 1 and parameters >= _FEWEST_PARAMETERS
 
 
+def default_walkers(parameters: int, samples: int, settings: SamplerSettings) -> int:
+    """R-hat asks each walker for about 50 effective samples, so every further one adds to the cost.
+
+    Slices need more: they run between walkers, and their batches shrink.
+    """
+    if settings.method == "transport" and takes_metropolis_updates(parameters, samples):
+        return max(32, parameters + parameters % 2)
+    return max(48, 2 * parameters)
+
+
 def _updates(likelihood: Likelihood, settings: SamplerSettings) -> int:
     """The Metropolis updates in each step."""
     parameters, samples = len(likelihood.prior.free), len(likelihood.parameters.tracers)
@@ -293,22 +307,26 @@ def _stage_steps(stage: int, likelihood: Likelihood, settings: SamplerSettings, 
 def _start(
     likelihood: Likelihood, settings: SamplerSettings, ranks: RankGroup, rng: np.random.Generator
 ) -> Chain:
-    prior = likelihood.prior
-    parameters = len(prior.free)
-    walkers = settings.walkers or max(48, 2 * parameters)
+    parameters = len(likelihood.prior.free)
+    walkers = settings.walkers or default_walkers(parameters, len(likelihood.parameters.tracers), settings)
     everyone = settings.ensembles * walkers
     peaks = find_peaks(likelihood, ranks, rng)
-    cloud = cloud_in_peaks(likelihood, peaks, max(everyone, 8 * parameters), rng)
+    cloud = cloud_in_peaks(likelihood, peaks, max(everyone, _CLOUD_PER_PARAMETER * parameters), ranks, rng)
     return Chain(
         peaks=peaks,
         walkers=cloud[:everyone].reshape(settings.ensembles, walkers, parameters),
         scales=np.ones(settings.ensembles),
-        transport=learn_transport(cloud, prior.lower, prior.upper, independent=1),
+        transport=_learnt(cloud, likelihood, settings),
         positions=np.zeros((0, everyone, parameters)),
         log_posterior=np.zeros((0, everyone)),
-        earlier=cloud[:0],
+        earlier=cloud,
         next_check=_stage_steps(0, likelihood, settings, 0),
     )
+
+
+def _learnt(points: FloatArray, likelihood: Likelihood, settings: SamplerSettings) -> Transport:
+    prior = likelihood.prior
+    return learn_transport(points, prior.lower, prior.upper, len(points) / _sweep_steps(likelihood, settings))
 
 
 def _review(
@@ -343,18 +361,15 @@ def _next_stage(
     free = np.flatnonzero(typical > np.median(typical) - 10 - np.sqrt(2 * parameters))
     walkers = relaxed[-1, rng.choice(free, everyone)]
     walkers[free] = relaxed[-1, free]
-    points = rng.permutation(relaxed[:, free].reshape(-1, parameters))[:_TRAINING_POINTS]
-    independent = len(free) * (1 + len(relaxed) / _sweep_steps(likelihood, settings))
-    prior, transport = likelihood.prior, chain.transport
-    if len(points) > 8 * parameters:
-        transport = learn_transport(np.vstack([points, chain.earlier]), prior.lower, prior.upper, independent)
+    points = rng.permutation(relaxed[:, free].reshape(-1, parameters))[:_TRAINING_PER_STAGE]
+    points = rng.permutation(np.vstack([points, chain.earlier]))[:_MOST_TRAINING]
     return replace(
         chain,
         walkers=walkers.reshape(chain.walkers.shape),
-        transport=transport,
+        transport=_learnt(points, likelihood, settings),
         positions=chain.positions[:0],
         log_posterior=chain.log_posterior[:0],
-        earlier=points[:_KEPT_FOR_TRAINING],
+        earlier=points,
         stage=chain.stage + 1,
         next_check=_stage_steps(chain.stage + 1, likelihood, settings, chain.steps),
     )

@@ -1,13 +1,14 @@
 """A change of variables, learnt during burn-in, that makes the posterior nearly uniform on a unit torus.
 
 HOD posteriors have curved degeneracies, which the prior's bounds often cut off. Here each parameter in turn
-is freed of its bounds by a logit, measured from its mean given the earlier ones in units of its spread given
-them, and replaced by its quantile. The Jacobian keeps the prior as it was, so a poor map costs time but
-never biases the result (Parno & Marzouk 2018).
+is measured from its mean given the earlier ones in units of its spread given them, freed of its bounds, and
+replaced by its quantile. The Jacobian keeps the prior as it was, so a poor map costs time but never biases
+the result (Parno & Marzouk 2018).
 """
 
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logit
@@ -15,37 +16,35 @@ from scipy.special import logit
 from mpihod.core.arrays import FloatArray, IntArray
 from mpihod.core.compiled import compiled
 
-_KNOT_QUANTILES = (0.0, 0.03, 0.1, 0.25, 0.5, 0.7, 0.85, 0.95)
 _LEVELS = logit(np.array([0.004, 0.02, 0.07, 0.16, 0.3, 0.5, 0.7, 0.84, 0.93, 0.98, 0.996]))
 _TAIL_STRETCH = 1.5  # the map's tails are wider than the samples', so that walkers find what those missed
-_MEAN_TERMS, _SPREAD_TERMS, _PARENTS = 14, 5, 5
+_OWN_TERMS, _PARTNERS = 9, 7
+_TERMS = _OWN_TERMS + _PARTNERS  # that each parameter offers to the later ones
+_MEAN_TERMS, _SPREAD_TERMS = 14, 5
 _LOG_SPREAD_RANGE = 3.0
+_SPREAD_PER_SIGMA = math.sqrt(3) / math.pi  # of a logistic distribution
 _EDGE = 1e-15
 
 
 class Transport(NamedTuple):
-    """Arrays are by stage. A term is a coefficient times two hinges, max(u − knot, 0), where u is an
-    earlier parameter as a fraction of its prior's range."""
+    """Arrays are by stage. u is a parameter as a fraction of its prior's range."""
 
     order: IntArray  # the parameter at each stage
     lower: FloatArray
     width: FloatArray
-    seen: FloatArray  # (stage, 2): the range of u in training, beyond which the map holds still
-    linear: FloatArray  # (stage, stage): the mean's slopes, with its constant on the diagonal
-    term_start: IntArray  # where the terms of each stage's mean, and then of its log spread, begin
-    term_stages: IntArray  # (term, 2); −1 stands for a factor of one
-    term_knots: FloatArray
-    term_coefficient: FloatArray
-    quantiles: FloatArray  # (stage, level) of the scaled residual
+    seen: FloatArray  # (stage, 4): the mean, standard deviation, least and greatest of u in training
+    coefficients: FloatArray  # (stage, mean or log spread, term): a constant, then each stage's terms
+    quantiles: FloatArray  # (stage, level) of the residual
+    influence: FloatArray  # how far the stage's axis of the torus moves the parameters
 
 
 def to_parameters(transport: Transport, torus: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The parameters at these points, and the log Jacobian of their fractions of the prior's ranges."""
-    return _apply(torus, False, *transport)
+    return _apply(torus, False, *transport[:-1])
 
 
 def to_torus(transport: Transport, parameters: FloatArray) -> FloatArray:
-    return _apply(np.ascontiguousarray(parameters), True, *transport)[0]
+    return _apply(np.ascontiguousarray(parameters), True, *transport[:-1])[0]
 
 
 @compiled
@@ -59,6 +58,43 @@ def _broken_line(x: float, xs: FloatArray, ys: FloatArray) -> tuple[float, float
 
 
 @compiled
+def _fill_terms(terms: FloatArray, stage: int, u: float, seen: FloatArray) -> None:
+    """A line, and terms that hold still beyond the training: the line again, its square, exponentials, which
+    are plateaus that end, and its products with the lines of the last few stages."""
+    first, mean, sigma = 1 + _TERMS * stage, seen[stage, 0], seen[stage, 1]
+    held = (min(max(u, seen[stage, 2]), seen[stage, 3]) - mean) / sigma
+    terms[first], terms[first + 1], terms[first + 2] = (u - mean) / sigma, held, held * held
+    rise = math.exp(min(max(held, -3.0), 3.0))
+    for power in range(1, 4):
+        terms[first + 1 + 2 * power], terms[first + 2 + 2 * power] = rise**power, rise**-power
+    for back in range(min(stage, _PARTNERS)):
+        terms[first + _OWN_TERMS + back] = held * terms[first + 1 - _TERMS * (back + 1)]
+
+
+@compiled
+def _all_terms(u: FloatArray, seen: FloatArray) -> FloatArray:
+    terms = np.ones((len(u), 1 + _TERMS * len(seen)))
+    for row in range(len(u)):
+        for stage in range(len(seen)):
+            _fill_terms(terms[row], stage, u[row, stage], seen)
+    return terms
+
+
+@compiled
+def _residual(u: Any, mean: Any, spread: Any) -> Any:
+    """(u − mean) / spread, but within a spread or so of 0 and 1 it runs off to ∓∞, as a logit does."""
+    return (u - mean) / spread + np.log(np.expm1(-u / spread) / np.expm1((u - 1) / spread))
+
+
+@compiled
+def _fraction(residual: float, mean: float, spread: float) -> tuple[float, float]:
+    """The u that has this `_residual`, and its derivative."""
+    odds, below, above = math.exp(residual), math.exp(-mean / spread), math.exp((mean - 1) / spread)
+    first, second = odds + below, 1 + odds * above
+    return mean + spread * math.log(first / second), spread * odds * (1 - below * above) / (first * second)
+
+
+@compiled
 def _apply(
     points: FloatArray,
     inverse: bool,
@@ -66,40 +102,29 @@ def _apply(
     lower: FloatArray,
     width: FloatArray,
     seen: FloatArray,
-    linear: FloatArray,
-    term_start: IntArray,
-    term_stages: IntArray,
-    term_knots: FloatArray,
-    term_coefficient: FloatArray,
+    coefficients: FloatArray,
     quantiles: FloatArray,
 ) -> tuple[FloatArray, FloatArray]:
     mapped, log_jacobian = np.empty_like(points), np.zeros(len(points))
-    u, sums = np.empty(len(order)), np.empty(2)
+    terms = np.ones(coefficients.shape[2])
     for row in range(len(points)):
         for stage, parameter in enumerate(order):
-            sums[0], sums[1] = linear[stage, stage], 0.0
-            for earlier in range(stage):
-                sums[0] += linear[stage, earlier] * u[earlier]
-            for kind in range(2):
-                for term in range(term_start[2 * stage + kind], term_start[2 * stage + kind + 1]):
-                    value = term_coefficient[term]
-                    for factor in range(2):
-                        source = term_stages[term, factor]
-                        if source >= 0:
-                            value *= max(u[source] - term_knots[term, factor], 0.0)
-                    sums[kind] += value
-            mean, spread = sums[0], math.exp(sums[1])
+            mean, log_spread = 0.0, 0.0
+            for term in range(np.uint64(1 + _TERMS * stage)):
+                mean += coefficients[stage, 0, term] * terms[term]
+                log_spread += coefficients[stage, 1, term] * terms[term]
+            mean, spread = min(max(mean, 0.0), 1.0), math.exp(log_spread)
             if inverse:
-                u[stage] = min(max((points[row, parameter] - lower[stage]) / width[stage], _EDGE), 1 - _EDGE)
-                residual = (math.log(u[stage] / (1 - u[stage])) - mean) / spread
-                mapped[row, stage] = 1 / (1 + math.exp(-_broken_line(residual, quantiles[stage], _LEVELS)[0]))
+                u = min(max((points[row, parameter] - lower[stage]) / width[stage], _EDGE), 1 - _EDGE)
+                level = _broken_line(_residual(u, mean, spread), quantiles[stage], _LEVELS)[0]
+                mapped[row, stage] = 1 / (1 + math.exp(-level))
             else:
                 v = min(max(points[row, stage] - math.floor(points[row, stage]), _EDGE), 1 - _EDGE)
                 residual, slope = _broken_line(math.log(v / (1 - v)), _LEVELS, quantiles[stage])
-                u[stage] = 1 / (1 + math.exp(-mean - spread * residual))
-                mapped[row, parameter] = lower[stage] + width[stage] * u[stage]
-                log_jacobian[row] += math.log(spread * slope * u[stage] * (1 - u[stage]) / (v * (1 - v)))
-            u[stage] = min(max(u[stage], seen[stage, 0]), seen[stage, 1])
+                u, per_residual = _fraction(residual, mean, spread)
+                mapped[row, parameter] = lower[stage] + width[stage] * u
+                log_jacobian[row] += math.log(per_residual * slope / (v * (1 - v)))
+            _fill_terms(terms, stage, u, seen)
     return mapped, log_jacobian
 
 
@@ -109,39 +134,27 @@ def learn_transport(
     """Fit to samples worth `independent` independent ones. Too few of them give no curvature."""
     u = np.clip((samples - lower) / (upper - lower), _EDGE, 1 - _EDGE)
     order = np.argsort(-u.std(axis=0), kind="stable")  # what the data leave loose sets the ridge
-    u, independent = u[:, order], min(independent, len(u))
-    knots = np.quantile(u, _KNOT_QUANTILES, axis=0).T
-    linear, quantiles = np.zeros((len(order), len(order))), np.zeros((len(order), len(_LEVELS)))
-    term_start: list[int] = [0]
-    terms: list[tuple[int, int, float, float, float]] = []
-    for stage in range(len(order)):
-        base, unbounded = np.column_stack([u[:, :stage], np.ones(len(u))]), logit(u[:, stage])
-        candidates, columns = _candidates(u, stage, knots)
-        chosen, coefficients = _forward_select(base, columns, unbounded, independent, _MEAN_TERMS)
-        linear[stage, : stage + 1] = coefficients[: stage + 1]
-        residual = unbounded - np.hstack([base, columns[:, chosen]]) @ coefficients
-        terms += [
-            (*candidates[place], value)
-            for place, value in zip(chosen, coefficients[stage + 1 :], strict=True)
-        ]
-        term_start.append(len(terms))
-
-        size = np.log(np.abs(residual) + 0.3 * np.median(np.abs(residual)) + 1e-12)
-        chosen, coefficients = _forward_select(base[:, -1:], columns, size, independent, _SPREAD_TERMS)
-        log_spread = columns[:, chosen] @ coefficients[1:]
+    u, least_gain = np.ascontiguousarray(u[:, order]), 8 / min(independent, len(u))
+    seen = np.column_stack([u.mean(axis=0), u.std(axis=0) + _EDGE, u.min(axis=0), u.max(axis=0)])
+    terms = _all_terms(u, seen)
+    gram, lines = terms.T @ terms, np.arange(1, terms.shape[1], _TERMS)
+    coefficients, quantiles = np.zeros((len(order), 2, len(gram))), np.zeros((len(order), len(_LEVELS)))
+    for stage, known in enumerate(lines):
+        earlier, (of_mean, of_spread) = terms[:, :known], coefficients[stage, :, :known]
+        select = partial(_forward_select, earlier, gram[:known, :known], least_gain)
+        of_mean[:] = select(u[:, stage], [0, *lines[:stage]], lines[:stage], _MEAN_TERMS)
+        mean = np.clip(earlier @ of_mean, 0, 1)
+        distance = np.abs(u[:, stage] - mean) + _EDGE
+        of_spread[:] = select(np.log(distance + 0.3 * np.median(distance)), [0], lines[:stage], _SPREAD_TERMS)
         # The offset inside the logarithm damps the slopes by about a quarter.
-        gain = min(1.3, _LOG_SPREAD_RANGE / max(np.ptp(log_spread), 1e-9))
-        terms += [
-            (*candidates[place], gain * value) for place, value in zip(chosen, coefficients[1:], strict=True)
-        ]
-        term_start.append(len(terms))
-        quantiles[stage] = _widened_quantiles(residual * np.exp(-gain * log_spread))
-    table = np.array(terms).reshape(-1, 5)
-    return Transport(
-        order, lower[order], (upper - lower)[order], np.transpose([u.min(axis=0), u.max(axis=0)]).copy(),
-        linear, np.array(term_start), table[:, :2].astype(np.int64), table[:, 2:4].copy(),
-        table[:, 4].copy(), quantiles,
-    )  # fmt: skip
+        of_spread *= min(1.3, _LOG_SPREAD_RANGE / max(np.ptp(earlier @ of_spread), 1e-9))
+        sigma = np.sqrt(np.mean((distance / np.exp(earlier @ of_spread)) ** 2))
+        of_spread[0] += np.log(_SPREAD_PER_SIGMA * sigma)
+        quantiles[stage] = _widened_quantiles(
+            _residual(u[:, stage].copy(), mean, np.exp(earlier @ of_spread))
+        )
+    influence = np.linalg.norm(np.linalg.qr(terms[:, lines], "r"), axis=1)
+    return Transport(order, lower[order], (upper - lower)[order], seen, coefficients, quantiles, influence)
 
 
 def _widened_quantiles(residual: FloatArray) -> FloatArray:
@@ -153,46 +166,36 @@ def _widened_quantiles(residual: FloatArray) -> FloatArray:
     return quantiles - quantiles[middle] + measured[middle]
 
 
-def _candidates(
-    u: FloatArray, stage: int, knots: FloatArray
-) -> tuple[list[tuple[int, int, float, float]], FloatArray]:
-    """Hinges of every earlier parameter, and products of hinges of the few that matter most here."""
-
-    def hinge(source: int, knot: float) -> FloatArray:
-        return np.maximum(u[:, source] - knot, 0) if source >= 0 else np.ones(len(u))
-
-    candidates = [(source, -1, knot, 0.0) for source in range(stage) for knot in knots[source]]
-    standard = (u[:, : stage + 1] - u[:, : stage + 1].mean(axis=0)) / (u[:, : stage + 1].std(axis=0) + 1e-12)
-    latest, earlier = standard[:, -1], standard[:, :-1]
-    relevance = np.abs(latest @ earlier) + np.abs(latest**2 @ earlier)
-    parents = sorted(np.argsort(-relevance)[:_PARENTS].tolist())
-    candidates += [
-        (first, second, first_knot, second_knot)
-        for place, first in enumerate(parents)
-        for second in parents[place:]
-        for first_knot in knots[first][[0, 4, 6]]
-        for second_knot in knots[second][[0, 4, 6]]
-    ]
-    columns = [hinge(first, a) * hinge(second, b) for first, second, a, b in candidates]
-    return candidates, np.array(columns).reshape(-1, len(u)).T
-
-
 def _forward_select(
-    base: FloatArray, columns: FloatArray, target: FloatArray, independent: float, most: int
-) -> tuple[list[int], FloatArray]:
-    """Add the most useful column to the least-squares fit, for as long as its gain is more than chance."""
-    basis = np.linalg.qr(base)[0]
-    left, residual = columns - basis @ (basis.T @ columns), target - basis @ (basis.T @ target)
-    norms, chosen = np.vecdot(left.T, left.T), list[int]()
-    least_norm = 1e-5 * np.vecdot(columns.T, columns.T) + 1e-30
-    while len(chosen) < min(most, columns.shape[1]):
-        gain = np.where(norms > least_norm, (residual @ left) ** 2 / np.maximum(norms, least_norm), 0)
-        best = int(np.argmax(gain))
-        if gain[best] <= 8 / independent * (residual @ residual):
-            break
-        direction = left[:, best] - basis @ (basis.T @ left[:, best])
-        direction /= np.linalg.norm(direction)
-        basis, chosen = np.column_stack([basis, direction]), [*chosen, best]
-        residual = residual - direction * (direction @ residual)
-        norms = norms - (direction @ left) ** 2
-    return chosen, np.linalg.lstsq(np.hstack([base, columns[:, chosen]]), target)[0]
+    terms: FloatArray,
+    gram: FloatArray,
+    least_gain: float,
+    target: FloatArray,
+    given: list[int],
+    barred: IntArray,
+    most: int,
+) -> FloatArray:
+    """The coefficients of a least-squares fit that starts with the `given` terms.
+
+    It adds the most useful one that is not `barred`, for as long as that takes `least_gain` of the variance
+    that is left. `gram` is terms.T @ terms, and `basis` gathers the rows of its Cholesky factor.
+    """
+    products = (target - target.mean()) @ terms
+    chosen, basis = list[int](), np.zeros((0, len(gram)))
+    along, norms, variance = products, np.diag(gram), len(target) * target.var()
+    for step in range(len(given) + most):
+        gain = np.divide(along**2, norms, out=np.full(len(gram), -1.0), where=norms > 1e-9 * np.diag(gram))
+        if step < len(given):
+            best = given[step]
+        else:
+            gain[barred] = -1
+            if gain[best := int(np.argmax(gain))] <= least_gain * variance:
+                break
+        if gain[best] >= 0:
+            direction = (gram[best] - basis[:, best] @ basis) / np.sqrt(norms[best])
+            along, variance = along - direction * along[best] / direction[best], variance - gain[best]
+            norms, basis, chosen = norms - direction**2, np.vstack([basis, direction]), [*chosen, best]
+    coefficients = np.zeros(len(gram))
+    coefficients[chosen] = np.linalg.solve(gram[np.ix_(chosen, chosen)], products[chosen])
+    coefficients[0] += target.mean()
+    return coefficients

@@ -73,8 +73,8 @@ def test_the_pool_changes_no_bit(settings, states):
 
 def test_zeus_tunes_its_own_move_during_burn_in_alone(settings, states):
     scales = [one.scales.item() for one in states]
-    assert len(set(scales[:6])) == (6 if settings.method == "ensemble" else 1)
-    assert len(set(scales[5:])) == 1
+    assert len(set(scales[:5])) == (5 if settings.method == "ensemble" else 1)
+    assert len(set(scales[4:])) == 1
 
 
 def test_an_error_in_the_likelihood_passes_through_zeus_in_silence(settings, states, capsys):
@@ -97,7 +97,8 @@ def test_many_parameters_keep_their_posterior_and_a_joint_fit_gains_metropolis_u
     )
     *earlier, chain = sample(likelihood, SamplerSettings(min_ess=4000), 1, "many")
     draws = chain.positions.reshape(-1, 12)
-    assert chain.converged and (chain.likelihood_calls > 12 * 48 * chain.steps) == is_joint
+    calls_per_step = chain.likelihood_calls / chain.steps / chain.positions.shape[1]
+    assert chain.converged and (calls_per_step > 12) == is_joint
     assert draws.mean(axis=0) == pytest.approx(np.zeros(12), abs=0.4 / np.sqrt(chain.ess))
     assert np.cov(draws.T) == pytest.approx(covariance, abs=0.01 * 4 * np.sqrt(2 / chain.ess))
     assert chain.log_posterior.ravel() == pytest.approx(likelihood.log_posterior(draws))
@@ -114,7 +115,7 @@ def test_metropolis_updates_keep_a_density_and_reach_into_the_tails_of_the_torus
     rng, torus = np.random.default_rng(0), np.full((1000, 2), stats.norm.cdf(-4))
     current = log_density(torus)
     for _ in range(300):
-        torus, current = metropolis_update(log_density, torus, current, rng)
+        torus, current = metropolis_update(log_density, torus, current, np.array([1.0, 3.0]), rng)
     assert stats.kstest(stats.norm.ppf(torus).ravel(), stats.norm(-4, 0.5).cdf).pvalue > 0.01
 
 
@@ -196,13 +197,26 @@ def test_each_of_two_peaks_gets_its_weight_and_they_are_flagged(widths):
 
 
 def test_a_chain_that_keeps_to_one_of_two_peaks_is_not_converged(monkeypatch):
-    def in_first_peak(likelihood, peaks, count, rng):
+    def in_first_peak(likelihood, peaks, count, ranks, rng):
         return starting_cloud(likelihood, peaks.places[0], count, rng)
 
     monkeypatch.setattr("mpihod.sampling.sampler.cloud_in_peaks", in_first_peak)
     _, chain = two_narrow_peaks((0.02, 0.02), "ensemble", max_steps=600)
     assert chain.ess > 2000 and chain.r_hat < 1.02
     assert not chain.converged and len(chain.unvisited_peaks) == 1
+
+
+def test_walkers_start_on_a_plateau_as_well_as_in_the_peak_at_its_end():
+    def model(values):
+        """The mass 10^x matters only near x = 0, where it fits best and bends y."""
+        x, y = values.T
+        return np.column_stack([2 * (10**x - 1), 30 * (y - 10**x)])
+
+    likelihood = toy_likelihood(model, make_prior({"x": (-12.0, 1.0), "y": (-3.0, 3.0)}), np.eye(2))
+    start = next(sample(likelihood, SamplerSettings(), 0, "plateau"))
+    x = start.walkers[0, :, 0]
+    assert start.optimum == pytest.approx([0, 1], abs=0.01)
+    assert np.mean(x < -4) > 0.2 and np.mean(x > -1) > 0.05
 
 
 def test_one_curved_ridge_is_not_flagged_as_several_peaks():
