@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from mpihod.core.arrays import FloatArray
 from mpihod.hod.base import Parameter
@@ -52,16 +51,17 @@ class ZuMandelbaum15(MassRelationHod):
         return occupations_above(
             in_dex,
             values[:, 6] / math.log(10),
-            self._log_m200m(log_mass),
+            log_mass + np.interp(log_mass, *self._to_m200m),
             thresholds + 2 * math.log10(self.haloes.cosmology.h),
             _LOG_PIVOT,
             step,
         )
 
     @cached_property
-    def _log_m200m(self) -> CubicSpline:
-        log_mass = self.haloes.cosmology.log_mass_from_msun(0) + np.linspace(7, 17, 41)
+    def _to_m200m(self) -> tuple[FloatArray, FloatArray]:
+        """Some of the job's log masses, and what to add to them for this model's."""
+        log_mass = self.haloes.cosmology.log_mass_from_msun(0) + np.linspace(7, 17, 401)
         converted: FloatArray = log_mass
         if self.haloes.ingredients.mass_definition != "200m":
             converted = self.haloes.log_mass_as(log_mass, "200m")
-        return CubicSpline(log_mass, np.log10(self.halotools_mass(converted)))
+        return log_mass, np.log10(self.halotools_mass(converted)) - log_mass
