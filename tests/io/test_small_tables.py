@@ -91,6 +91,12 @@ def test_a_faulty_table_with_no_header_is_refused_with_the_cause(lines, message,
         numbers_in(saved_text(tmp_path, lines), NZ)
 
 
+def test_a_header_that_names_more_columns_than_there_are_is_no_title(tmp_path):
+    form = TableForm(key="nz", dimensions=dict.fromkeys(("z", "dz", "n"), NUMBER), scale="z", values=("n",))
+    with pytest.raises(InputError, match="2 columns"):
+        numbers_in(saved_text(tmp_path, ["z dz n", "0.1 0.1", "0.2 0.1"]), form)
+
+
 @given(
     rows=st.lists(
         st.tuples(st.floats(-50, 1e30), st.floats(-50, 50)),

@@ -89,7 +89,10 @@ def _by_position(sheet: Sheet, form: TableForm) -> dict[str, Pick]:
     names = [form.scale, form.value, *[form.error or ""] * bool(form.error)]
     if not form.has_order or len(sheet.cells) not in (len(names), *[2] * (not form.needs_error)):
         return {}
-    if not sheet.names and proposal.is_in_another_order(sheet, form):
+    # Between spaces an empty column leaves no trace, except that the header is too long.
+    named = (set(line.split()) & form.names_by_key.keys() for line in sheet.comments)
+    lacks_a_column = any(len(keys) > len(sheet.cells) for keys in named)
+    if not sheet.names and (lacks_a_column or proposal.is_in_another_order(sheet, form)):
         return {}
     if form.dimensions[form.scale] is ANGLE:
         if not (angle := sheet.headings[0].angle):
