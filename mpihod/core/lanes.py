@@ -14,7 +14,8 @@ from llvmlite import ir
 from numba import extending, types
 from numba.extending import models, overload, register_model
 
-DOUBLES, SINGLES = 8, 16  # lanes
+BYTES = 64
+SINGLES = BYTES // 4  # the lanes of single precision
 
 # Callers leave out the first argument of each, which numba supplies.
 intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
@@ -22,7 +23,7 @@ intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 
 class _Lanes(types.Type):
     def __init__(self, dtype: Any, count: int = 0) -> None:
-        self.dtype, self.count = dtype, count or 512 // dtype.bitwidth
+        self.dtype, self.count = dtype, count or 8 * BYTES // dtype.bitwidth
         super().__init__(f"mpihod.Lanes({dtype}, {self.count})")
 
     @property

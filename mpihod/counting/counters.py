@@ -29,6 +29,7 @@ class Binning:
     pi_max: float | None = None
     widest_bandwidth_dex: float | None = None  # of a kernel
     ells: tuple[int, ...] = ()  # the multipoles to be taken, if the scale is s and the layers are of μ
+    is_rough: bool = False  # whether angles may be compared in single precision
 
     @property
     def cells(self) -> int:
@@ -107,11 +108,11 @@ class AngularCounter(PairCounter):
         return float(chord(binning.edges[-1]))
 
     def uses_corrfunc(self, first: Points, second: Points | None, binning: Binning) -> bool:
-        """Only within one set, where it meets each pair once. Between two, it takes four times as long."""
+        """Only within one set, where it meets each pair once, and only in double precision."""
         is_worth_it = (
             binning.cells <= _MOST_BINS_FOR_CORRFUNC and len(first) ** 2 >= _FEWEST_PAIRS_FOR_CORRFUNC
         )
-        return second is None and is_worth_it
+        return second is None and is_worth_it and not binning.is_rough
 
     def count(self, first: Points, second: Points | None, binning: Binning) -> FloatArray:
         if self.uses_corrfunc(first, second, binning):
@@ -121,7 +122,9 @@ class AngularCounter(PairCounter):
         return first.weights @ self.counts_per_point(first, second, binning)
 
     def counts_per_point(self, first: Points, second: Points, binning: Binning) -> FloatArray:
-        return counts_per_point(first.xyz, second.xyz, second.weight, chord(binning.edges))
+        return counts_per_point(
+            first.xyz, second.xyz, second.weight, chord(binning.edges), is_rough=binning.is_rough
+        )
 
     def resampled_counts(self, first: Points, second: Points | None, binning: Binning) -> FloatArray:
         return resampled_pair_counts(first, second, chord(binning.edges))

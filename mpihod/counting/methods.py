@@ -6,7 +6,7 @@ patches' densities. Only a part counts, since a jackknife may find less, and a c
 a cell.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, product
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from mpihod.core.sphere import SQUARE_DEGREES_PER_STERADIAN, chord
 from mpihod.counting.cells import suits_rings
 from mpihod.counting.counters import Binning, PairCounter, SkyScale
 from mpihod.counting.factored import RADIAL_STEP
-from mpihod.counting.neighbours import counts_per_point
+from mpihod.counting.neighbours import counts_per_point, suits_discs
 from mpihod.counting.points import Points, share_of_pairs
 
 _TOLERANCE = 0.05  # of the error bar, for each of DD, DR and RR
@@ -30,7 +30,8 @@ _COARSEST, _COARSEST_AT_WIDER_LEVELS = 16, 48  # cells in a bin's inner radius
 _LONGEST_LAG, _LEVEL_SPANS, WIDEST_DEG = 600, (2, 2.6, 4), 100
 _FEWEST_CELLS_PER_TILE = 32  # along a side: the cells that its edge cuts shift its points as a whole
 _FLANK_CELLS, _FEWEST_TEST_PAIRS = 2, 30
-_NS_PER_PAIR = {"dd": 2.0, "dr": 0.8, "rr": 4.0}
+_NS_PER_PAIR = {"dd": 1.0, "dr": 0.25, "rr": 0.8}  # in discs and in single precision
+_SLOWNESS_OTHERWISE = 3
 _NS_PER_CELL, _NS_PER_MAP, _NS_PER_LAG = 12, 1.5e5, 20
 _NS_PER_RING_CELL, _NS_PER_OVERLAY = 4, 7e4
 
@@ -53,6 +54,7 @@ class TermSize:
     galaxies_per_random: float  # of the largest sample that the term serves
     w_at_1_deg: float = 0.0  # a lower limit, if one is known
     spread: float = 0.0  # from `spread_of_neighbours`, or infinite for randoms that cannot be factored
+    slowness: float = 1.0  # of its pairs, beside `_NS_PER_PAIR`
 
     @property
     def shot_variance(self) -> float:
@@ -69,7 +71,8 @@ class TermSize:
 
     def exact_ns(self, theta_deg: float) -> float:
         """To count the pairs within this angle one by one."""
-        return _NS_PER_PAIR[self.kind] * self.all_pairs * min(np.pi * theta_deg**2 / self.area_deg2, 1)
+        pairs = self.all_pairs * min(np.pi * theta_deg**2 / self.area_deg2, 1)
+        return _NS_PER_PAIR[self.kind] * self.slowness * pairs
 
 
 def least_w_at_1_deg(galaxy_sums: FloatArray, random_sums: FloatArray, area_deg2: float) -> float:
@@ -187,6 +190,7 @@ def _ns(level: CellLevel, edges_deg: FloatArray, size: TermSize) -> float:
 # their field is counted in full until that takes several seconds.
 _EXACT_UP_TO_PAIRS, _EXACT_UP_TO_PAIRS_OF_OWN = {"dd": 2e8, "dr": 2e7, "rr": 2e7}, 2e9
 _NARROWEST_KERNEL_LN = 0.1
+_NARROWEST_ROUGH_BIN = 1e-4  # of the sky in reach of a tile. Rounding then adds under 0.02 of the shot noise.
 _SECONDS_PER_CHUNK, _MAX_CHUNKS = 2.0, 16_384
 
 # For RR in three dimensions.
@@ -198,7 +202,7 @@ _WIDEST_OF_FIELD, _FEWEST_PAIRS_TO_FACTOR = 0.3, 1e8  # beyond the first, the fi
 # In the inner and outer radius: of the first level, and of the others.
 _SMOOTH_CELLS, _SMOOTH_LAGS = (4, 8), (32, 64)
 _FEWEST_RANDOMS_PER_CALL, _MOST_SUBSETS = 1500, 64
-_NS_PER_SPATIAL_PAIR = 4
+_NS_PER_SPATIAL_PAIR = 3
 
 
 class Method(NamedTuple):
@@ -206,6 +210,7 @@ class Method(NamedTuple):
     levels: tuple[CellLevel, ...]
     seconds: float  # roughly, on one core
     factored_from: int = 0  # the first bin of RR that follows from the pairs on the sky, if any does
+    is_rough: bool = False  # see `Binning`
 
 
 def method_of(
@@ -230,9 +235,13 @@ def method_of(
     # Once the field's RR is in cells, counting its other terms in full would not make w exact.
     is_exact |= own_randoms > 0 and max(pairs, share * own_randoms**2 / 2) <= _EXACT_UP_TO_PAIRS_OF_OWN
     is_exact |= has_bootstraps and size.kind != "rr"  # they need each galaxy's own pairs
+    if is_exact or not suits_discs(binning.edges):
+        size = replace(size, slowness=_SLOWNESS_OTHERWISE)
     least_width_ln = _NARROWEST_KERNEL_LN if binning.widest_bandwidth_dex else 0.0
     levels = () if is_exact else cell_levels(binning.edges, least_width_ln, size)
-    return Method(1, levels, 1e-9 * expected_ns(binning.edges, levels, size))
+    extent_deg = size.tile_side_deg + binning.edges[levels[0].first_bin if levels else -1]
+    is_rough = not is_exact and bool(np.diff(binning.edges).min() > _NARROWEST_ROUGH_BIN * extent_deg)
+    return Method(1, levels, 1e-9 * expected_ns(binning.edges, levels, size), is_rough=is_rough)
 
 
 def parts_of_tiles(seconds: float, tiles: int) -> int:

@@ -7,11 +7,12 @@ import numpy as np
 
 from mpihod.core.arrays import FloatArray, IntArray
 from mpihod.core.compiled import compiled
-from mpihod.core.lanes import DOUBLES, load, repeated, store, where
+from mpihod.core.lanes import BYTES, load, repeated, store, where
 from mpihod.core.sphere import Grid, candidates, candidates_of_box, make_grid
 from mpihod.counting.points import Points
 
 _MOST_DISCS_PER_POINT = 5
+_X_AXIS = np.array([[1.0], [0], [0]])
 LANES = 4  # separate histograms, so that runs of pairs in one bin do not wait for each other
 
 
@@ -26,17 +27,36 @@ class Bins(NamedTuple):
 
 
 def counts_per_point(
-    xyz: FloatArray, other_xyz: FloatArray, other_weight: FloatArray | None, edges: FloatArray
+    xyz: FloatArray,
+    other_xyz: FloatArray,
+    other_weight: FloatArray | None,
+    edges: FloatArray,
+    *,
+    is_rough: bool = False,
 ) -> FloatArray:
-    """The weight of the others in each bin of distance from each point, of shape (point, bin)."""
+    """The weight of the others in each bin of distance from each point, of shape (point, bin).
+
+    If it `is_rough`, points near the x axis may be compared in single precision, at twice the speed.
+    """
     if xyz.shape[1] == 0 or other_xyz.shape[1] == 0:
         return np.zeros((xyz.shape[1], len(edges) - 1))
     grid = make_grid(np.ascontiguousarray(other_xyz), edges[-1])
     weight = np.ones(len(grid.order)) if other_weight is None else other_weight[grid.order]
-    # Discs take SIMD comparisons alone, but test a point once for each disc that holds it.
-    if np.sum((edges / edges[-1]) ** 2) < _MOST_DISCS_PER_POINT:
-        return _counts_in_discs(make_grid(np.ascontiguousarray(xyz), edges[0]), grid, weight, edges)
+    if suits_discs(edges):
+        points = make_grid(np.ascontiguousarray(xyz), edges[0])
+        if not is_rough:
+            return _counts_in_discs(points, points.xyz, grid, grid.xyz, weight, edges)
+        offsets, others = ((of.xyz - _X_AXIS).astype(np.float32) for of in (points, grid))
+        unit = weight.max() or 1.0  # so that equal weights add up exactly
+        return unit * _counts_in_discs(
+            points, offsets, grid, others, (weight / unit).astype(np.float32), edges
+        )
     return _counts_per_point(np.ascontiguousarray(xyz), grid, weight, make_bins(edges))
+
+
+def suits_discs(edges: FloatArray) -> bool:
+    """Discs take SIMD comparisons alone, but test a point once for each disc that holds it."""
+    return bool(edges @ edges < _MOST_DISCS_PER_POINT * edges[-1] ** 2)
 
 
 def resampled_pair_counts(first: Points, second: Points | None, edges: FloatArray) -> FloatArray:
@@ -66,19 +86,21 @@ def _bins_between(edges: tuple[float, ...]) -> Bins:
 
 
 @compiled
-def _counts_in_discs(points: Grid, grid: Grid, weight: FloatArray, radii: FloatArray) -> FloatArray:
-    """For a few neighbouring points at a time, which share their candidates."""
+def _counts_in_discs(
+    points: Grid, xyz: FloatArray, grid: Grid, other_xyz: FloatArray, weight: FloatArray, radii: FloatArray
+) -> FloatArray:
+    """For a few neighbouring points at a time, which share their candidates. The grids only find those."""
     counts, spans = np.zeros((len(points.order), len(radii) - 1)), np.empty((grid.rows, 2), dtype=np.int64)
-    limits = np.append(np.zeros(3), radii * radii)
-    block, within = np.empty((3, DOUBLES)), np.empty((len(limits), DOUBLES))
+    limits, lanes = np.append(np.zeros(3), radii * radii).astype(xyz.dtype), BYTES // xyz.itemsize
+    block, within = np.empty((3, lanes), xyz.dtype), np.empty((len(limits), lanes), xyz.dtype)
     for row in range(points.rows):
         stop = points.cell_start[(row + 1) * points.columns]
-        for first in range(points.cell_start[row * points.columns], stop, DOUBLES):
+        for first in range(points.cell_start[row * points.columns], stop, lanes):
             for axis in range(3):
-                for lane in range(DOUBLES):
-                    block[axis, lane] = points.xyz[axis, min(first + lane, stop - 1)]
-            if _sum_in_discs(block, grid, weight, radii, limits, spans, within):
-                for lane in range(min(DOUBLES, stop - first)):
+                for lane in range(lanes):
+                    block[axis, lane] = xyz[axis, min(first + lane, stop - 1)]
+            if _sum_in_discs(block, grid, other_xyz, weight, radii, limits, spans, within):
+                for lane in range(min(lanes, stop - first)):
                     point = points.order[first + lane]
                     for index in range(len(radii) - 1):
                         counts[point, index] = within[index + 4, lane] - within[index + 3, lane]
@@ -89,6 +111,7 @@ def _counts_in_discs(points: Grid, grid: Grid, weight: FloatArray, radii: FloatA
 def _sum_in_discs(
     block: FloatArray,
     grid: Grid,
+    other_xyz: FloatArray,
     weight: FloatArray,
     radii: FloatArray,
     limits: FloatArray,
@@ -96,24 +119,39 @@ def _sum_in_discs(
     within: FloatArray,
 ) -> bool:
     """Four discs at a time, from the widest inwards, which share their distances. False if all are empty."""
-    xs, ys, zs = grid.xyz[0], grid.xyz[1], grid.xyz[2]
+    xs, ys, zs, none = other_xyz[0], other_xyz[1], other_xyz[2], repeated(limits[0])
     x, y, z, runs = load(block, 0), load(block, 1), load(block, 2), 1
-    box = block[1].min(), block[1].max(), block[2].min(), block[2].max()
+    west, east, south, north = block[1, 0], block[1, 0], block[2, 0], block[2, 0]
+    for lane in range(block.shape[1]):
+        west, east = min(west, block[1, lane]), max(east, block[1, lane])
+        south, north = min(south, block[2, lane]), max(north, block[2, lane])
+    box = np.float64(west), np.float64(east), np.float64(south), np.float64(north)
     for inner in range(len(radii) - 1, -1, -4):
-        runs = candidates_of_box(grid, box, radii[inner], spans) if runs else 0
+        runs = candidates_of_box(grid, box, 1.002 * radii[inner], spans) if runs else 0  # for the rounding
         if not runs and inner == len(radii) - 1:
             return False
-        limit_0, limit_1 = repeated(limits[inner]), repeated(limits[inner + 1])
-        limit_2, limit_3 = repeated(limits[inner + 2]), repeated(limits[inner + 3])
-        total_0 = total_1 = total_2 = total_3 = repeated(0.0)
+        limit_0, limit_1, limit_2, limit_3 = (
+            limits[inner],
+            limits[inner + 1],
+            limits[inner + 2],
+            limits[inner + 3],
+        )
+        total_0 = total_1 = total_2 = total_3 = none
         for run in range(runs):
+            sum_0 = sum_1 = sum_2 = sum_3 = none  # short sums lose fewer digits
             for other in range(np.uint64(spans[run, 0]), np.uint64(spans[run, 1])):
-                dx, dy, dz = repeated(xs[other]) - x, repeated(ys[other]) - y, repeated(zs[other]) - z
-                distance2, its_weight = dx * dx + dy * dy + dz * dz, repeated(weight[other])
-                total_0 = where(distance2 < limit_0, total_0 + its_weight, total_0)
-                total_1 = where(distance2 < limit_1, total_1 + its_weight, total_1)
-                total_2 = where(distance2 < limit_2, total_2 + its_weight, total_2)
-                total_3 = where(distance2 < limit_3, total_3 + its_weight, total_3)
+                dx, dy, dz = x - xs[other], y - ys[other], z - zs[other]
+                distance2, its_weight = dx * dx + dy * dy + dz * dz, weight[other]
+                sum_0 = where(distance2 < limit_0, sum_0 + its_weight, sum_0)
+                sum_1 = where(distance2 < limit_1, sum_1 + its_weight, sum_1)
+                sum_2 = where(distance2 < limit_2, sum_2 + its_weight, sum_2)
+                sum_3 = where(distance2 < limit_3, sum_3 + its_weight, sum_3)
+            total_0, total_1, total_2, total_3 = (
+                total_0 + sum_0,
+                total_1 + sum_1,
+                total_2 + sum_2,
+                total_3 + sum_3,
+            )
         store(within, inner, total_0)
         store(within, inner + 1, total_1)
         store(within, inner + 2, total_2)

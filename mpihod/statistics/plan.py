@@ -349,7 +349,8 @@ class _Planner:
         )
         parts = parts_of_tiles(seconds, size.tiles)
         layout = digest_of(binning.edges, region.tile_corners, region.layout.probe_corners)
-        counted = method.subsets, method.levels, parts
+        counted = method.subsets, method.levels, method.is_rough, parts
+        binning = replace(binning, is_rough=method.is_rough)
         if kind == "dr" and statistic.needs_distances and first.resampled_weight is None:
             # A chunk then holds randoms, and only the far fewer galaxies are fetched from other tiles.
             first, second, digests = second, first, digests[::-1]
@@ -416,7 +417,9 @@ class _Planner:
         identity = "smooth sky", layout, region.patches, first.sky_digest, second.sky_digest, levels, parts
         key = hashlib.sha256(repr(identity).encode()).hexdigest()
         other = None if first.sky_digest == second.sky_digest else second
-        term = Term(AngularCounter(), Binning(edges_deg), number, first, other, parts, 1, levels, key)
+        term = Term(
+            AngularCounter(), Binning(edges_deg, is_rough=True), number, first, other, parts, 1, levels, key
+        )
         return self.terms.setdefault(key, replace(term, seconds=seconds, is_smooth=True))
 
 

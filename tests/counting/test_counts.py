@@ -85,6 +85,18 @@ def test_both_counters_on_few_points_at_any_scale(n_first, n_second, log_width_d
     assert counts_per_point(xyz, other_xyz, weight, chord(edges_deg)).sum(axis=0) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("unit", [1e-60, 1, 1e60])
+def test_single_precision_adds_next_to_nothing_to_the_shot_noise(unit):
+    rng, edges = np.random.default_rng(0), chord(np.geomspace(0.002, 3, 16))
+    xyz = unit_vectors(*rng.normal(rng.uniform(-2, 2, (2, 6)).repeat(200, axis=1), 0.03)).T
+    weight, chords = rng.uniform(size=1200), np.linalg.norm(xyz[..., None] - xyz[:, None], axis=0)
+    truth = np.histogram(chords, edges, weights=np.broadcast_to(weight, chords.shape))[0]
+    exact, rough = (
+        counts_per_point(xyz, xyz, unit * weight, edges, is_rough=r) / unit for r in (False, True)
+    )
+    assert np.all(np.abs(rough.sum(axis=0) - truth) <= 0.02 * np.sqrt(truth)) and np.any(rough != exact)
+
+
 def test_a_bootstrap_realisation_equals_a_catalogue_with_repeats():
     data, weight, randoms = small_survey()
     counted = Counted(field(data, weight, given_sky(randoms)), errors="galaxy_bootstrap", realisations=3)
