@@ -18,6 +18,7 @@ from mpihod import cli
 from mpihod.core import inputs
 from mpihod.counting import points, regions
 from mpihod.io import joins, randoms, reader
+from mpihod.parallel import workers
 from mpihod.parallel.workers import RankWorkers
 from mpihod.parallel.world import World
 from mpihod.pipeline import counting
@@ -77,11 +78,12 @@ def main() -> int:
     for module, names in _SIZES.items():
         for name in names:
             setattr(module, name, getattr(module, name) // int(shrink))
+    workers._MOST_BYTES_HELD = -1  # as on many ranks
     world, terms_s, run, shares_of = TimedWorld(), list[float](), RankWorkers._run, counting.shares_of
 
-    def titled(workers: RankWorkers, title: str, function: Any, items: Any, how: Any) -> Any:
+    def titled(ranks: RankWorkers, title: str, function: Any, items: Any, how: Any) -> Any:
         world.title = (title or name_of(function)) * bool(items)
-        return run(workers, title, function, items, how)
+        return run(ranks, title, function, items, how)
 
     def noting_terms(terms: Any, *others: Any) -> Any:
         terms_s.extend(term.seconds for term in terms)

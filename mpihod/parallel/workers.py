@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from mpihod.parallel.store import Store, Task
 from mpihod.parallel.world import World, with_progress
 
 _FILES_PER_DELETION = 100
+_MOST_BYTES_HELD = 250 * 2**20
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class ScratchWorkers(Workers):
         """It heeds a signal between items. A command that is cut off would leave its files behind."""
         return World().map(function, items)
 
-    def keep(self, rows: np.ndarray) -> ArrayFile:
+    def keep(self, rows: np.ndarray) -> Rows:
         try:
             return ArrayFile.written(self._folder, rows)
         except OSError as error:  # a failed write does not say which disk is full
@@ -73,6 +75,18 @@ class RankWorkers(ScratchWorkers):
         super().__init__(store.folder / "tasks" / "scratch")
         self._world, self._store, self._stage, self._key, self._locks = world, store, stage, key, locks
         self._is_claimed, self._maps, self._serial_s = False, 0, 0.0
+        self._spare_bytes = _MOST_BYTES_HELD if world.size == 1 else -1
+
+    def keep(self, rows: np.ndarray) -> Rows:
+        """One rank hands nothing on, so it needs files only to bound its memory."""
+        if rows.nbytes > self._spare_bytes:
+            return super().keep(rows)
+        self._spare(-rows.nbytes)
+        weakref.finalize(rows, self._spare, rows.nbytes)
+        return rows
+
+    def _spare(self, more_bytes: int) -> None:
+        self._spare_bytes += more_bytes
 
     def claim(self) -> None:
         def claim() -> None:

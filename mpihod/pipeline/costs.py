@@ -23,7 +23,7 @@ from mpihod.survey.samples import Survey, SurveyField
 
 UNIT_SECONDS = Path(__file__).with_name("unit_seconds.json")
 _MOST_GUARDED = 50_000  # galaxies
-_LIBRARIES_GB, _PART_GB, _GB_PER_ROW = 0.35, 0.3, 3e-7
+_LIBRARIES_GB, _PART_GB, _GB_PER_ROW = 0.35, 0.5, 3e-7
 _SCRATCH_GB_PER_POINT, _SCRATCH_GB_PER_OWN_RANDOM = 6e-8, 5e-8
 _LEAST_EFFICIENCY = 0.5
 _AFTER_MEASURING = ("fit", "report")
