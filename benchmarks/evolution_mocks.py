@@ -28,22 +28,22 @@ from mpihod.survey.tracer import Selection
 TEMPLATE = JOBS / "evolution.toml"
 Z_BINS, THRESHOLDS = ((0.5, 0.7), (0.9, 1.1), (1.4, 1.6)), (10.1, 10.6)
 LAW = {
-    "knee_at_1": (12.4, 12.8),
-    "knee_slope": (-0.2, 0.3),
-    "mstar_at_1": (10.7, 11.0),
-    "mstar_slope": (-0.2, 0.1),
-    "scatter": (0.15, 0.35),
-    "satellites": (10, 22),
+    "log_m_knee_1": (12.4, 12.8),
+    "a_halo": (-0.2, 0.3),
+    "log_mstar_knee_1": (10.7, 11.0),
+    "a_star": (-0.2, 0.1),
+    "sigma_0": (0.15, 0.35),
+    "B_0": (10, 22),
 }
 FIXED = {"beta_shmr": 0.42, "delta_shmr": 0.5, "gamma_shmr": 1.0, "beta_sat": 0.86}
 
 
 def relation_at(z: float, law: dict[str, float]) -> dict[str, float]:
     return FIXED | {
-        "log_m_knee": law["knee_at_1"] + law["knee_slope"] * (z - 1),
-        "log_mstar_knee": law["mstar_at_1"] + law["mstar_slope"] * (z - 1),
-        "sigma_log_mstar": law["scatter"],
-        "b_sat": law["satellites"],
+        "log_m_knee": law["log_m_knee_1"] + law["a_halo"] * (z - 1),
+        "log_mstar_knee": law["log_mstar_knee_1"] + law["a_star"] * (z - 1),
+        "sigma_log_mstar": law["sigma_0"],
+        "b_sat": law["B_0"],
     }
 
 
@@ -82,13 +82,13 @@ def fit_one(number: int, seed: int, max_steps: int) -> MockFit:
 def time_template() -> None:
     """Its mass functions are the true ones, with errors of 10%."""
     job, text, rng = read_job(TEMPLATE), TEMPLATE.read_text(), np.random.default_rng(0)
-    law = {"knee_at_1": 12.6, "knee_slope": 0.2, "mstar_at_1": 10.8, "mstar_slope": -0.1}
+    law = {"log_m_knee_1": 12.6, "a_halo": 0.2, "log_mstar_knee_1": 10.8, "a_star": -0.1}
     cosmology, edges = mpihod.Cosmology.from_astropy("Planck18", job.units), np.linspace(9.4, 11.4, 11)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for series in job.samples:
             z = sum(series.z or ()) / 2
-            true = relation_at(z, law | {"scatter": 0.2, "satellites": 14})
+            true = relation_at(z, law | {"sigma_0": 0.2, "B_0": 14})
             above = [
                 mpihod.predict(cosmology, true, hod="leauthaud11", z=z, log_mstar_min=edge).n_g
                 for edge in edges
