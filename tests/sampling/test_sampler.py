@@ -144,6 +144,19 @@ def test_the_transport_inverts_and_its_jacobian_is_right(seed):
     assert np.abs(np.linalg.det(slopes)) == pytest.approx(11 * np.exp(log_jacobian), rel=1e-4)
 
 
+@pytest.mark.parametrize("ridge", [lambda x, y: x * y, lambda x, _: 10 ** (4 * x - 4), lambda x, _: x])
+def test_the_transport_straightens_a_product_a_plateau_and_a_line_that_runs_into_a_bound(ridge):
+    """Against the points' known density, on points that it did not learn from."""
+    rng = np.random.default_rng(0)
+    x, y = rng.random((2, 6000))
+    points = np.column_stack([x, y, ridge(x, y) + 0.02 * rng.standard_normal(6000)])
+    points = points[inside := points[:, 2] > 0]
+    transport = learn_transport(points[::2], np.zeros(3), np.array([1, 1, 2.0]), independent=3000)
+    exact = stats.norm.logpdf(points[:, 2], ridge(*points[:, :2].T), 0.02) + np.log(2 / inside.mean())
+    shortfall = exact + to_parameters(transport, to_torus(transport, points))[1]
+    assert 0 < shortfall[1::2].mean() < 0.25
+
+
 def test_diagnostics_of_chains_with_a_known_correlation():
     noise = np.random.default_rng(0).standard_normal((4000, 20, 2))
     chain = np.stack([noise[..., 0], 100 + lfilter([1], [1, -0.9], noise[..., 1], axis=0)], axis=-1)
