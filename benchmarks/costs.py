@@ -1,6 +1,6 @@
 """Measure the seconds that each unit of work takes in `check`'s estimate, or test it on other jobs.
 
-    python benchmarks/costs.py                  writes mpihod/pipeline/unit_seconds.json
+    python benchmarks/costs.py                  writes mpihod/pipeline/commands/unit_seconds.json
     python benchmarks/costs.py JOB.toml ...     compares the estimate with the CPU time of `mpihod run`
 
 The jobs that calibrate are all generated here. Each stage's CPU times are fitted apart, in relative terms.
@@ -65,7 +65,8 @@ def note_stages(notes: Path, arguments: list[str]) -> None:
     from numba.core import compiler
 
     from mpihod import cli
-    from mpihod.pipeline import costs, counting, running, surveying
+    from mpihod.pipeline import counting, running, surveying
+    from mpihod.pipeline.commands import costs
 
     stages_s, seen = Counter[str](), dict[str, Any]()
 
@@ -130,7 +131,7 @@ def fitted_seconds(runs: list[dict[str, Any]]) -> dict[str, dict[str, float]]:
 def main() -> None:
     if sys.argv[1:2] == ["--note"]:
         return note_stages(Path(sys.argv[2]), sys.argv[3:])
-    from mpihod.pipeline.costs import UNIT_SECONDS
+    from mpihod.pipeline.commands.costs import UNIT_SECONDS
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("jobs", type=Path, nargs="*", metavar="JOB.toml")

@@ -37,8 +37,8 @@ from mpihod.statistics.settings import ClusteringSettings
 from mpihod.survey.fibres.collisions import find_collisions
 from mpihod.survey.fibres.weights import PairWeights, angular_upweights
 from mpihod.survey.footprint import REDSHIFT, Footprint
-from mpihod.survey.guards import refuse_unreliable_density
-from mpihod.survey.own_randoms import footprint_of, footprint_of_randoms
+from mpihod.survey.guards.verdicts import refuse_unreliable_density
+from mpihod.survey.randoms.own import footprint_of, footprint_of_randoms
 from mpihod.survey.samples import make_survey
 from mpihod.survey.tracer import Selection
 

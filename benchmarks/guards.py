@@ -31,9 +31,9 @@ from mpihod.statistics.measuring import measure_survey
 from mpihod.statistics.plan import plan_counts
 from mpihod.statistics.settings import ClusteringSettings, DensitySettings
 from mpihod.survey.footprint import REDSHIFT, Footprint, MaskedFootprint, Randoms
-from mpihod.survey.guards import guard_survey, probe_randoms
-from mpihod.survey.mismatch import check_match
-from mpihod.survey.own_randoms import footprint_of_randoms
+from mpihod.survey.guards.mismatch import check_match
+from mpihod.survey.guards.verdicts import guard_survey, probe_randoms
+from mpihod.survey.randoms.own import footprint_of_randoms
 from mpihod.survey.samples import Survey, make_survey
 from mpihod.survey.settings import Box, FieldSettings
 from mpihod.survey.tracer import Selection

@@ -33,7 +33,7 @@ from mpihod.pipeline.publishing import gather_results, mock_truths
 from mpihod.pipeline.running import measure
 from mpihod.results.model import Results
 from mpihod.simple_fits.fits import fit_linear_bias
-from mpihod.survey.own_randoms import footprint_of
+from mpihod.survey.randoms.own import footprint_of
 
 JOB = Path(__file__).parents[1] / "jobs" / "hizels-reproduction.toml"
 RANDOMS, MIN_ESS, MAX_R_HAT = 20_000, 300, 1.1

@@ -18,7 +18,7 @@ from mpihod.core.sphere import chord, unit_vectors
 from mpihod.io.masks import read_mask
 from mpihod.io.settings import MaskSource
 from mpihod.survey.footprint import Randoms
-from mpihod.survey.own_randoms import read_footprint
+from mpihod.survey.randoms.own import read_footprint
 from mpihod.survey.settings import Box, FootprintSettings
 
 HOLES = 20_000

@@ -24,7 +24,7 @@ from mpihod.statistics.measuring import measure_survey
 from mpihod.statistics.null_test import LEAK, with_null_test
 from mpihod.statistics.plan import plan_counts
 from mpihod.statistics.settings import DensitySettings
-from mpihod.survey.own_randoms import footprint_of
+from mpihod.survey.randoms.own import footprint_of
 from mpihod.survey.samples import make_survey
 from mpihod.survey.settings import Box, FieldSettings
 from mpihod.survey.tracer import NullTest, Selection

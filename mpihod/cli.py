@@ -131,11 +131,11 @@ def _dispatch(options: argparse.Namespace, world: World) -> int:
     if options.command == "mock":
         return running.run_mock(options.job, folder, world)
     if options.command == "populate":
-        from mpihod.pipeline.populating import run_population
+        from mpihod.pipeline.commands.populating import run_population
 
         return run_population(options.job, folder, world)
     if options.command == "calibrate":
-        from mpihod.pipeline.calibrating import run_calibration
+        from mpihod.pipeline.commands.calibrating import run_calibration
 
         return run_calibration(options.job, folder, options.mocks, world)
     if options.command == "fit" and options.task is not None:
@@ -157,17 +157,17 @@ def _answer(options: argparse.Namespace) -> object:
     if options.command == "init":
         return _write_starter_job(options.catalogue, options.out)
     if options.command == "compile":
-        from mpihod.pipeline.compiling import compile_loops
+        from mpihod.pipeline.commands.compiling import compile_loops
 
         return compile_loops()
     if options.command == "predict":
-        from mpihod.pipeline.predicting import write_prediction
+        from mpihod.pipeline.commands.predicting import write_prediction
 
         return write_prediction(options.job, _output_folder(options))
     store = Store(_output_folder(options))
     if options.command == "status" and (outline := Outline.current(options.job, store)):
         return outline.status(store)
-    from mpihod.pipeline import inspecting
+    from mpihod.pipeline.commands import inspecting
 
     if options.command == "status":
         return inspecting.describe_status(options.job, _output_folder(options))
@@ -178,9 +178,9 @@ def _answer(options: argparse.Namespace) -> object:
 
 def _check(job_file: Path, folder: Path) -> str:
     from mpihod.config.reading import read_job
-    from mpihod.pipeline.inspecting import describe_job
+    from mpihod.pipeline.commands.inspecting import describe_job
+    from mpihod.pipeline.commands.predicting import predict_job
     from mpihod.pipeline.outputs import Outputs
-    from mpihod.pipeline.predicting import predict_job
 
     job = read_job(job_file)
     if job.predict:

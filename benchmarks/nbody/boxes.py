@@ -24,7 +24,7 @@ from mpihod.cosmology.nbody_fits import coefficients, correction_terms, tinker_m
 from mpihod.cosmology.universe import Cosmology, HaloPopulation
 from mpihod.theory.analytic.nbody import LinearField
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "support"))
 from simulations import NBODY, count_pairs, missing_waves  # noqa: E402
 
 COSMOLOGY = {"omega_m": 0.31, "omega_b": 0.049, "h": 0.68, "sigma8": 0.81, "n_s": 0.965}

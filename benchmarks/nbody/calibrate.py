@@ -21,8 +21,8 @@ These commands remake the coefficients and the validation's figures:
     python benchmarks/nbody/early.py --abacus abacus_z3.json --pkdgrav pkdgrav_z7.7.fits --sample
 
 Three files are not shipped, and all have the MIT licence. abacus_z3.json holds Martin White's measurements
-(AbacusLBG), with the keys of `Abacus` in tests/simulations.py. The other two are optional: BEoRN's haloes,
-and TabCorr's table of w_p in Bolshoi-Planck.
+(AbacusLBG), with the keys of `Abacus` in tests/support/simulations.py. The other two are optional: BEoRN's
+haloes, and TabCorr's table of w_p in Bolshoi-Planck.
 """
 
 import argparse
@@ -58,7 +58,7 @@ from mpihod.theory.analytic.nbody import (
 )
 from mpihod.theory.analytic.nfw import nfw_smoothing
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "support"))
 from simulations import Abacus  # noqa: E402
 
 Fit = dict[str, FloatArray]

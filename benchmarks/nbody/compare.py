@@ -16,7 +16,7 @@ from mpihod.cosmology.universe import HaloPopulation
 from mpihod.theory.analytic.nbody import HaloHalo, LinearField, Peaks
 from mpihod.theory.settings import TwoHalo
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "support"))
 from simulations import NBODY, over_simulation, read_cases  # noqa: E402
 
 Errors = dict[str, FloatArray]

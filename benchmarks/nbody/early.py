@@ -8,7 +8,7 @@ import numpy as np
 from compare import print_header, print_row
 from recover import fit, offset
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "support"))
 from simulations import Abacus, over_boxes, over_pkdgrav
 
 

@@ -17,7 +17,7 @@ from mpihod.statistics.window import published_window
 from mpihod.survey.tracer import Tracer
 from mpihod.theory.settings import TwoHalo
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "support"))
 from simulations import read_cases  # noqa: E402
 
 RELATIVE_ERROR, SIGMA8_PRIOR, SAMPLER = 0.05, (0.6, 1.1), {"min_ess": 400, "max_r_hat": 1.05}

@@ -38,7 +38,7 @@ from mpihod.sampling.sampler import sample_to_the_end
 from mpihod.statistics.data_vector import ABUNDANCE, Block, DataVector, Measurement
 from mpihod.statistics.kinds.abundance import abundance_block
 from mpihod.statistics.settings import DensitySettings
-from mpihod.survey.guards import refuse_unreliable_density, without_density_problems
+from mpihod.survey.guards.verdicts import refuse_unreliable_density, without_density_problems
 from mpihod.survey.nz import RedshiftDistribution
 
 _LARGEST_CHANGE_OF_DISTANCE = 0.003  # which changes a density by 1%

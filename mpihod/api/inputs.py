@@ -18,7 +18,7 @@ from mpihod.io.columns import as_written
 from mpihod.likelihood.settings import ModelSettings, SampleFitSettings
 from mpihod.statistics.data_vector import Measurement
 from mpihod.survey.footprint import REDSHIFT, Footprint
-from mpihod.survey.own_randoms import footprint_of_randoms, read_footprint
+from mpihod.survey.randoms.own import footprint_of_randoms, read_footprint
 from mpihod.survey.settings import FootprintSettings
 from mpihod.theory.simulation.settings import HaloCatalogueSettings
 

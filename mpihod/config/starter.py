@@ -32,8 +32,8 @@ from mpihod.io.settings import CatalogueSettings, Columns, TableFiles
 from mpihod.io.table_formats.source import Source, plain_name
 from mpihod.io.tables import load_columns, open_table
 from mpihod.survey.footprint import MaskedFootprint
-from mpihod.survey.guards import probe_randoms
-from mpihod.survey.mismatch import empty_sky
+from mpihod.survey.guards.mismatch import empty_sky
+from mpihod.survey.guards.verdicts import probe_randoms
 from mpihod.survey.settings import Box
 
 # For each role, patterns for a whole name in lower case and without separators, the likeliest first.

@@ -16,10 +16,11 @@ from mpihod.counting.factored import RadialSums
 from mpihod.counting.points import LOTS, RANDOMS_FOR_GEOMETRY, Layout, PatchCatalogue, corners_of, weights_of
 from mpihod.io.cuts import Cut
 from mpihod.survey.footprint import REDSHIFT, Randoms
-from mpihod.survey.mismatch import overlaps
-from mpihod.survey.own_randoms import RandomsFootprint, cuts_of_sample, own_randoms, passing
+from mpihod.survey.guards.mismatch import overlaps
 from mpihod.survey.patches import share_out
-from mpihod.survey.samples import Quantiles, Survey, SurveyField
+from mpihod.survey.randoms.own import RandomsFootprint, cuts_of_sample, own_randoms, passing
+from mpihod.survey.samples import Survey, SurveyField
+from mpihod.survey.selecting import Quantiles
 
 SHUFFLED_DISTANCES = 2**16
 _RANDOMS_PER_BATCH = _POINTS_PER_RUN = 1_000_000

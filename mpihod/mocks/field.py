@@ -27,7 +27,7 @@ from mpihod.mocks.population import (
 from mpihod.mocks.settings import Group, MockSettings, Photometry
 from mpihod.mocks.survey import MAX_GALAXIES, MockSurvey, observed_redshifts
 from mpihod.survey.footprint import Footprint
-from mpihod.survey.own_randoms import own_randoms
+from mpihod.survey.randoms.own import own_randoms
 from mpihod.survey.settings import Box
 from mpihod.theory.analytic.halo_model import HaloModel
 

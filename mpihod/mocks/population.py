@@ -18,7 +18,7 @@ from mpihod.hod.leauthaud11 import Leauthaud11
 from mpihod.hod.registry import make_hod
 from mpihod.mocks.settings import MockSettings
 from mpihod.survey.nz import RedshiftDistribution, read_nz
-from mpihod.survey.samples import stellar_locus
+from mpihod.survey.selecting import stellar_locus
 from mpihod.theory.analytic.halo_model import HaloModel, derived_quantities
 
 # Galaxies above the top threshold are spread over this range of stellar mass.

@@ -27,7 +27,7 @@ from mpihod.statistics.measuring import measure_survey
 from mpihod.statistics.plan import plan_counts
 from mpihod.statistics.settings import ClusteringSettings, DensitySettings
 from mpihod.survey.footprint import Footprint
-from mpihod.survey.own_randoms import (
+from mpihod.survey.randoms.own import (
     FileBalance,
     RandomsFootprint,
     after_cuts,

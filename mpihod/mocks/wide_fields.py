@@ -9,7 +9,7 @@ import numpy as np
 
 from mpihod.core.arrays import FloatArray, random_stream
 from mpihod.survey.footprint import Footprint, MaskedFootprint, in_box
-from mpihod.survey.own_randoms import RandomsFootprint
+from mpihod.survey.randoms.own import RandomsFootprint
 from mpihod.survey.settings import Box
 
 _PROBES, _FEWEST_PROBES = 100_000, 50

@@ -17,7 +17,7 @@ from mpihod.pipeline.plan import Plan, cosmology_of, following, label_of
 from mpihod.pipeline.surveying import mock_files
 from mpihod.results.model import FieldView, shown_galaxies, view_field
 from mpihod.statistics.plan import BlockPlan, CountPlan, plan_counts
-from mpihod.survey.guards import Flags
+from mpihod.survey.guards.verdicts import Flags
 from mpihod.survey.samples import Survey
 from mpihod.survey.tracer import Tracer
 

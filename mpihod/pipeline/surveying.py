@@ -18,16 +18,16 @@ from mpihod.pipeline.plan import Plan, cosmology_of, haloes_of, setup_of
 from mpihod.statistics.kinds import pair_statistics
 from mpihod.statistics.null_test import with_null_test
 from mpihod.statistics.requirements import check_angles, checked_numbers_of_randoms
-from mpihod.survey.densities import FALLING
 from mpihod.survey.footprint import Footprint
-from mpihod.survey.guards import (
+from mpihod.survey.guards.densities import FALLING
+from mpihod.survey.guards.verdicts import (
     WEIGHT_SCALE,
     Flags,
     refuse_unreliable_density,
     unanswered,
     without_density_problems,
 )
-from mpihod.survey.own_randoms import (
+from mpihod.survey.randoms.own import (
     cuts_of_field,
     cuts_of_sample,
     footprint_of,

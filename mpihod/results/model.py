@@ -12,8 +12,9 @@ from mpihod.sampling.fit import HodFit, SamplePosterior
 from mpihod.simple_fits.fits import SimpleFits
 from mpihod.statistics.data_vector import Block, Measurement
 from mpihod.survey.footprint import MaskedFootprint
-from mpihod.survey.own_randoms import RandomsFootprint
-from mpihod.survey.samples import GalaxyRows, MassLimit, Members, SurveyField, limiting_masses
+from mpihod.survey.randoms.own import RandomsFootprint
+from mpihod.survey.samples import SurveyField
+from mpihod.survey.selecting import GalaxyRows, MassLimit, Members, limiting_masses
 
 _MOST_MEMBERS, _MOST_IN_OVERVIEW = 100_000, 50_000
 

@@ -38,7 +38,7 @@ from mpihod.statistics.resampling import Bootstraps, PatchCounts, SecondSample
 from mpihod.statistics.statistic import ModelCurves
 from mpihod.statistics.window import Window
 from mpihod.survey.nz import RedshiftDistribution
-from mpihod.survey.samples import MassLimit, Members
+from mpihod.survey.selecting import MassLimit, Members
 from mpihod.survey.tracer import ColumnRange, Leak, NullTest, Tracer
 
 

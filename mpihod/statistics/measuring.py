@@ -45,8 +45,8 @@ from mpihod.statistics.resampling import (
 )
 from mpihod.statistics.settings import ClusteringSettings, DensitySettings
 from mpihod.statistics.window import Window, catalogue_window
-from mpihod.survey.densities import with_falling_density
-from mpihod.survey.guards import Flags, unanswered
+from mpihod.survey.guards.densities import with_falling_density
+from mpihod.survey.guards.verdicts import Flags, unanswered
 from mpihod.survey.samples import Survey
 from mpihod.survey.tracer import Tracer
 

@@ -15,9 +15,9 @@ from scipy.integrate import cumulative_trapezoid, trapezoid
 from mpihod.core.arrays import FloatArray, IntArray, random_stream
 from mpihod.core.sphere import frame_at, sky_positions, unit_vectors
 from mpihod.cosmology.universe import Cosmology, HaloPopulation
-from mpihod.survey.guards import Flags
+from mpihod.survey.guards.verdicts import Flags
 from mpihod.survey.nz import RedshiftDistribution
-from mpihod.survey.own_randoms import RandomsFootprint
+from mpihod.survey.randoms.own import RandomsFootprint
 from mpihod.survey.samples import Survey, SurveyField
 from mpihod.survey.tracer import Leak, NullTest, Tracer
 from mpihod.theory.host_haloes import bias_at_density

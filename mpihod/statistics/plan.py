@@ -35,7 +35,7 @@ from mpihod.statistics.settings import ClusteringSettings
 from mpihod.statistics.spatial import LayerShares, excess_of_shuffled
 from mpihod.statistics.statistic import PairStatistic
 from mpihod.statistics.window import Geometry
-from mpihod.survey.own_randoms import own_randoms
+from mpihod.survey.randoms.own import own_randoms
 from mpihod.survey.samples import Survey
 
 _COST_OF_PAIR_WEIGHTS = 10  # over that of a plain count

@@ -17,7 +17,7 @@ from mpihod.statistics.data_vector import Block
 from mpihod.statistics.estimator import centres
 from mpihod.statistics.settings import PublishedSettings
 from mpihod.statistics.window import Geometry
-from mpihod.survey.own_randoms import read_footprint
+from mpihod.survey.randoms.own import read_footprint
 from mpihod.survey.settings import Box, FootprintSettings
 
 _DECADES, _BINS_PER_DECADE = 4, 200  # below the field's diameter

@@ -17,7 +17,7 @@ from mpihod.statistics.kinds import pair_statistics
 from mpihod.statistics.settings import ClusteringSettings
 from mpihod.statistics.statistic import PairStatistic
 from mpihod.survey.footprint import Footprint, diameter_deg
-from mpihod.survey.own_randoms import own_randoms
+from mpihod.survey.randoms.own import own_randoms
 from mpihod.survey.samples import Survey, SurveyField
 
 _FEWEST_RANDOMS, _ENOUGH_RANDOMS, _FEWEST_RANDOMS_PER_GALAXY = 50_000, 50_000_000, 5

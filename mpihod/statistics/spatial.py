@@ -21,7 +21,8 @@ from mpihod.statistics.estimator import centres
 from mpihod.statistics.pilot import PILOT_SLOPE
 from mpihod.statistics.settings import ClusteringSettings
 from mpihod.statistics.statistic import PairStatistic
-from mpihod.survey.samples import Quantiles, Survey
+from mpihod.survey.samples import Survey
+from mpihod.survey.selecting import Quantiles
 from mpihod.survey.tracer import Tracer
 
 _LEAST_DEPTH_SIGMAS = 3  # of a pair's redshift errors

@@ -19,23 +19,19 @@ from mpihod.io.reader import CatalogueParts, Reading, read_parts
 from mpihod.survey.fibres.collisions import find_collisions
 from mpihod.survey.fibres.weights import pair_weights_of
 from mpihod.survey.footprint import Footprint, MaskedFootprint, in_box
-from mpihod.survey.guards import Flags, guard_survey, probe_randoms
-from mpihod.survey.mismatch import check_match
-from mpihod.survey.own_randoms import FileBalance, RandomsFootprint, after_cuts, check_area, cuts_of_field
-from mpihod.survey.random_files import SampleSky, file_balance
-from mpihod.survey.samples import (
+from mpihod.survey.guards.mismatch import check_match
+from mpihod.survey.guards.verdicts import Flags, guard_survey, probe_randoms
+from mpihod.survey.randoms.files import SampleSky, file_balance
+from mpihod.survey.randoms.own import FileBalance, RandomsFootprint, after_cuts, check_area, cuts_of_field
+from mpihod.survey.samples import Survey, SurveyField, footprints_of_samples, tracers_of, whole_field
+from mpihod.survey.selecting import (
     GalaxyRows,
     Members,
     SampleSums,
     Selected,
-    Survey,
-    SurveyField,
     columns_to_cut_on,
-    footprints_of_samples,
     roles_that_may_be_missing,
     select_samples,
-    tracers_of,
-    whole_field,
 )
 from mpihod.survey.settings import FieldSettings
 from mpihod.survey.tracer import Selection

@@ -31,9 +31,9 @@ from mpihod.likelihood.problem import FitProblem
 from mpihod.mocks.field import draw_field, mock_field_keys
 from mpihod.parallel.store import Store
 from mpihod.pipeline.checking import check_plan
+from mpihod.pipeline.commands.predicting import predict_job
 from mpihod.pipeline.measuring import published_cross, with_joint_covariances
 from mpihod.pipeline.plan import cosmology_of, haloes_of, make_plan, setup_of
-from mpihod.pipeline.predicting import predict_job
 from mpihod.pipeline.surveying import checked_randoms, survey_alone
 from mpihod.simple_fits.fits import fit_simple
 from mpihod.statistics.data_vector import ABUNDANCE
@@ -42,7 +42,7 @@ from mpihod.statistics.measuring import measure_survey
 from mpihod.statistics.plan import plan_counts
 from mpihod.statistics.published import published_measurement
 from mpihod.survey import reading
-from mpihod.survey.own_randoms import footprint_of
+from mpihod.survey.randoms.own import footprint_of
 from mpihod.theory.simulation.haloes import read_halo_box
 from mpihod.theory.simulation.tabulation import Needs, Tabulation
 

@@ -12,7 +12,7 @@ from mpihod.config.starter import starter_job
 from mpihod.core.errors import InputError
 from mpihod.io.reader import read_catalogue
 from mpihod.statistics.settings import ClusteringSettings
-from mpihod.survey.own_randoms import footprint_of
+from mpihod.survey.randoms.own import footprint_of
 from mpihod.survey.settings import FieldSettings
 
 

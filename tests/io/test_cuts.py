@@ -11,7 +11,7 @@ from mpihod.core.errors import InputError
 from mpihod.io.catalogue import Request
 from mpihod.io.cuts import Cut
 from mpihod.io.reader import read_catalogue
-from mpihod.survey.own_randoms import after_cuts, footprint_of
+from mpihod.survey.randoms.own import after_cuts, footprint_of
 from mpihod.survey.settings import FieldSettings
 
 BOX = {"ra_deg": (150, 151), "dec_deg": (2, 3)}

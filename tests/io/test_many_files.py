@@ -12,7 +12,7 @@ from mpihod.core.errors import InputError
 from mpihod.io.pdfs import read_pdfs
 from mpihod.io.reader import read_catalogue
 from mpihod.io.settings import CatalogueSettings
-from mpihod.survey.own_randoms import read_footprint
+from mpihod.survey.randoms.own import read_footprint
 from mpihod.survey.settings import FootprintSettings
 
 N = 600

@@ -13,7 +13,7 @@ from mpihod.mocks.field import mock_field_keys, write_mock_field
 from mpihod.mocks.population import mock_truth
 from mpihod.mocks.settings import MockSettings
 from mpihod.survey.footprint import MaskedFootprint
-from mpihod.survey.own_randoms import read_footprint
+from mpihod.survey.randoms.own import read_footprint
 from mpihod.survey.settings import Box, FieldSettings
 
 BOX = Box(ra_deg=(359.5, 0.5), dec_deg=(-5, -4))

@@ -10,7 +10,7 @@ from mpihod.likelihood.settings import ModelSettings
 from mpihod.mocks.recipe import MockField, MockRecipe, as_mocks_realise
 from mpihod.statistics.plan import plan_counts
 from mpihod.statistics.settings import ClusteringSettings
-from mpihod.survey.own_randoms import cuts_of_sample
+from mpihod.survey.randoms.own import cuts_of_sample
 from mpihod.survey.settings import FieldSettings
 from mpihod.survey.tracer import Selection
 

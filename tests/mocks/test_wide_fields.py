@@ -13,7 +13,7 @@ from mpihod.mocks.recipe import MockField, MockRecipe, as_mocks_realise
 from mpihod.mocks.wide_fields import boxes_of, part_of
 from mpihod.statistics.settings import ClusteringSettings
 from mpihod.survey.footprint import MaskedFootprint, in_box
-from mpihod.survey.own_randoms import footprint_of
+from mpihod.survey.randoms.own import footprint_of
 from mpihod.survey.settings import Box, FieldSettings
 from mpihod.survey.tracer import Selection
 

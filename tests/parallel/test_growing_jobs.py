@@ -11,7 +11,7 @@ import mpihod
 from mpihod.parallel.store import Store, Task
 from mpihod.parallel.world import World
 from mpihod.pipeline import counting
-from mpihod.pipeline.inspecting import describe_status
+from mpihod.pipeline.commands.inspecting import describe_status
 from mpihod.pipeline.running import run_stages
 
 WITHOUT_WEST = {', { name = "west", z = [0.7, 1.0] }': ""}

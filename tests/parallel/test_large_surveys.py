@@ -11,9 +11,9 @@ from tiny_job import TABLES, clumped_galaxies, contents, run, write_job
 
 import mpihod
 from mpihod.counting.chunks import added_up, count_chunk
-from mpihod.pipeline.costs import Costs, Step
+from mpihod.pipeline.commands.costs import Costs, Step
+from mpihod.pipeline.commands.inspecting import describe_job
 from mpihod.pipeline.counting import counting_tasks, shares_of
-from mpihod.pipeline.inspecting import describe_job
 
 # The limits are lowered until this small survey passes them all.
 IN_PIECES = """

@@ -15,8 +15,8 @@ from mpihod.parallel import store
 from mpihod.parallel.store import Store
 from mpihod.parallel.world import World
 from mpihod.pipeline import fitting
+from mpihod.pipeline.commands.inspecting import describe_status
 from mpihod.pipeline.counting import as_counted, outline_of
-from mpihod.pipeline.inspecting import describe_status
 from mpihod.pipeline.plan import make_plan
 from mpihod.pipeline.running import run_array_task, run_stages
 from mpihod.report import document

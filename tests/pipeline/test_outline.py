@@ -13,7 +13,7 @@ from mpihod.cli import main
 from mpihod.core import inputs
 from mpihod.parallel.store import Store
 from mpihod.parallel.world import World
-from mpihod.pipeline.inspecting import describe_status
+from mpihod.pipeline.commands.inspecting import describe_status
 from mpihod.pipeline.outline import Outline
 from mpihod.pipeline.running import checked_plan
 

@@ -28,7 +28,7 @@ from mpihod.sampling.optimise import first_fit, with_final_errors
 from mpihod.simple_fits.fits import fit_simple
 from mpihod.statistics.null_test import LEAK, magnification_ratio, pairs_in_cells, with_null_test
 from mpihod.survey.nz import RedshiftDistribution
-from mpihod.survey.own_randoms import footprint_of
+from mpihod.survey.randoms.own import footprint_of
 from mpihod.survey.samples import make_survey
 from mpihod.survey.settings import FieldSettings
 from mpihod.survey.tracer import Selection, Tracer

@@ -15,11 +15,11 @@ from mpihod.io.catalogue import Catalogue
 from mpihod.likelihood.settings import ModelSettings
 from mpihod.statistics.kinds.abundance import Abundance, abundance_block
 from mpihod.survey.cosmic_variance import SkyGrid, radial_covariance
-from mpihod.survey.densities import with_falling_density
 from mpihod.survey.footprint import REDSHIFT
-from mpihod.survey.guards import guard_survey
+from mpihod.survey.guards.densities import with_falling_density
+from mpihod.survey.guards.verdicts import guard_survey
 from mpihod.survey.nz import RedshiftDistribution
-from mpihod.survey.own_randoms import footprint_of_randoms
+from mpihod.survey.randoms.own import footprint_of_randoms
 from mpihod.survey.samples import make_survey
 from mpihod.survey.settings import FieldSettings
 from mpihod.survey.tracer import Selection, Tracer
@@ -64,7 +64,7 @@ def flags(galaxies=GALAXIES, randoms=None, weight=None, random_weight=None, **mo
 
 @pytest.fixture(autouse=True)
 def no_search_for_holes(monkeypatch):
-    monkeypatch.setattr("mpihod.survey.guards._holes", lambda field: None)
+    monkeypatch.setattr("mpihod.survey.guards.verdicts._holes", lambda field: None)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from scipy import stats
 from mpihod.core.errors import InputError
 from mpihod.core.sphere import chord, sky_positions, unit_vectors
 from mpihod.survey.footprint import in_box
-from mpihod.survey.mismatch import check_match
+from mpihod.survey.guards.mismatch import check_match
 
 FIELD = (150.0, 151.0, 2.0, 3.0)
 OTHER_FIELD = (34.0, 35.0, -5.0, -4.0)

@@ -14,10 +14,10 @@ from mpihod.io.catalogue import Request
 from mpihod.io.reader import read_catalogue
 from mpihod.io.repeats import close_pairs_of, repeated_detections
 from mpihod.io.settings import CatalogueSettings
-from mpihod.survey.holes import unlisted_holes
-from mpihod.survey.mismatch import check_no_overlap
-from mpihod.survey.own_randoms import footprint_of_randoms
-from mpihod.survey.spacing import traced_area
+from mpihod.survey.guards.holes import unlisted_holes
+from mpihod.survey.guards.mismatch import check_no_overlap
+from mpihod.survey.randoms.own import footprint_of_randoms
+from mpihod.survey.randoms.spacing import traced_area
 
 FIELD = (10.0, 11.0, -0.5, 0.5)  # 1 deg²
 

@@ -16,7 +16,7 @@ from mpihod.core.errors import InputError
 from mpihod.core.sphere import SQUARE_DEGREES_PER_STERADIAN, unit_vectors
 from mpihod.core.workers import SortedRows, Workers, merged
 from mpihod.io.randoms import order_by_position
-from mpihod.survey.spacing import Spacing, traced_area
+from mpihod.survey.randoms.spacing import Spacing, traced_area
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_holes_that_the_held_share_cannot_show_still_leave_the_area(tmp_path, in
     in_parts()
     monkeypatch.setattr("mpihod.io.reader.ROWS_PER_PART", 4000)
     monkeypatch.setattr("mpihod.io.randoms.RANDOMS_PER_BAND", 30_000)
-    monkeypatch.setattr("mpihod.survey.own_randoms._MOST_HELD", 2000)
+    monkeypatch.setattr("mpihod.survey.randoms.own._MOST_HELD", 2000)
     ra, dec = np.random.default_rng(0).uniform(0, 1, (2, 120_000))
     kept = np.hypot(ra * 25 % 1 - 0.5, dec * 25 % 1 - 0.5) > 0.3
     Table({"ra": ra[kept], "dec": dec[kept]}).write(path := tmp_path / "randoms.fits")

@@ -31,7 +31,7 @@ from mpihod.parallel import world
 from mpihod.parallel.store import Store
 from mpihod.parallel.workers import ScratchWorkers
 from mpihod.parallel.world import World
-from mpihod.pipeline.inspecting import describe_job
+from mpihod.pipeline.commands.inspecting import describe_job
 from mpihod.pipeline.plan import make_plan
 from mpihod.pipeline.publishing import findings_of
 from mpihod.pipeline.running import run_stages
@@ -39,7 +39,7 @@ from mpihod.pipeline.surveying import survey_alone
 from mpihod.report.figures import survey as overdensity
 from mpihod.results import model as field_view
 from mpihod.survey import reading as in_parts
-from mpihod.survey.samples import Quantiles
+from mpihod.survey.selecting import Quantiles
 
 COLUMNS = {"id": "id", "ra": "ra", "dec": "dec", "z": "z", "log_mstar": "mass", "weight": "w"}
 

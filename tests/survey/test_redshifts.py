@@ -9,8 +9,8 @@ from mpihod.io.catalogue import Catalogue
 from mpihod.io.pdfs import PdfChunk
 from mpihod.survey import samples
 from mpihod.survey.nz import gaussian_redshifts, gridded_redshifts, weigh_by_redshift
-from mpihod.survey.own_randoms import footprint_of
-from mpihod.survey.samples import is_star, limiting_masses, mass_limit, stellar_locus
+from mpihod.survey.randoms.own import footprint_of
+from mpihod.survey.selecting import is_star, limiting_masses, mass_limit, stellar_locus
 from mpihod.survey.settings import FieldSettings, StarColumns
 from mpihod.survey.tracer import Selection
 

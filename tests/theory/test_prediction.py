@@ -12,8 +12,8 @@ from universe import TYPICAL_HOD, WITH_H, WITHOUT_H
 import mpihod
 from mpihod import Cosmology, InputError, RedshiftDistribution
 from mpihod.config.reading import read_job
+from mpihod.pipeline.commands.predicting import write_prediction
 from mpihod.pipeline.plan import cosmology_of
-from mpihod.pipeline.predicting import write_prediction
 
 RP = np.array([0.1, 1.0, 10.0])
 STATISTICS = ("xi", "w", "wp", "delta_sigma")

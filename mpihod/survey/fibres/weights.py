@@ -20,7 +20,7 @@ from mpihod.io.reader import Reading, read_rows
 from mpihod.io.settings import CatalogueSettings, Columns, name_of
 from mpihod.io.tables import has_column
 from mpihod.survey.footprint import Footprint, chord_holding
-from mpihod.survey.own_randoms import own_randoms
+from mpihod.survey.randoms.own import own_randoms
 from mpihod.survey.settings import FieldSettings
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mpihod.cosmology.universe import Cosmology
 
-REFERENCE_FOLDER = Path(__file__).parent / "reference"
+REFERENCE_FOLDER = Path(__file__).parents[1] / "reference"
 REFERENCE = json.loads((REFERENCE_FOLDER / "halo_model.json").read_text())
 WITH_H = Cosmology(**REFERENCE["cosmology"], units="Msun/h,Mpc/h")
 WITHOUT_H = Cosmology(**REFERENCE["cosmology"], units="Msun,Mpc")

@@ -17,8 +17,8 @@ from mpihod.pipeline.plan import Plan, cosmology_of
 from mpihod.statistics.kinds import pair_statistics
 from mpihod.statistics.plan import method_for
 from mpihod.statistics.requirements import binning_of
-from mpihod.survey.own_randoms import own_randoms
 from mpihod.survey.patches import share_out
+from mpihod.survey.randoms.own import own_randoms
 from mpihod.survey.samples import Survey, SurveyField
 
 UNIT_SECONDS = Path(__file__).with_name("unit_seconds.json")

@@ -18,8 +18,8 @@ from mpihod.core.sphere import unit_vectors
 from mpihod.core.workers import Workers
 from mpihod.io.randoms import FILE
 from mpihod.survey.footprint import Randoms
-from mpihod.survey.own_randoms import FileBalance, RandomsFootprint, bands_of
-from mpihod.survey.spacing import Spacing, TracedArea
+from mpihod.survey.randoms.own import FileBalance, RandomsFootprint, bands_of
+from mpihod.survey.randoms.spacing import Spacing, TracedArea
 
 _PROBES_PER_FILE, _MOST_GALAXIES = 1000, 50_000
 _MINGLED = 0.3  # neighbours in another file over those in its own: 1 on shared sky, and few at a border

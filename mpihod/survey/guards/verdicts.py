@@ -11,7 +11,8 @@ from mpihod.core.errors import InputError
 from mpihod.core.workers import Workers
 from mpihod.cosmology.universe import Cosmology
 from mpihod.io.catalogue import Catalogue
-from mpihod.survey.comparison import (
+from mpihod.survey.footprint import Footprint, Randoms
+from mpihod.survey.guards.comparison import (
     SUSPECT_SIGMAS,
     UNEQUAL,
     Comparison,
@@ -20,11 +21,16 @@ from mpihod.survey.comparison import (
     Tally,
     unequal_fields,
 )
-from mpihod.survey.densities import FALLING, UNFILLED, FieldProfile, uneven_in_redshift, unstated_weights
-from mpihod.survey.footprint import Footprint, Randoms
-from mpihod.survey.holes import FalseClustering, unlisted_holes
-from mpihod.survey.mismatch import check_match, check_no_overlap
-from mpihod.survey.own_randoms import RandomsFootprint
+from mpihod.survey.guards.densities import (
+    FALLING,
+    UNFILLED,
+    FieldProfile,
+    uneven_in_redshift,
+    unstated_weights,
+)
+from mpihod.survey.guards.holes import FalseClustering, unlisted_holes
+from mpihod.survey.guards.mismatch import check_match, check_no_overlap
+from mpihod.survey.randoms.own import RandomsFootprint
 from mpihod.survey.samples import Survey, SurveyField
 from mpihod.survey.tracer import MIN_GALAXIES, Selection
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tiny_job import PATIENCE_S, environment, wait_for
 
-CHECKOUT = Path(__file__).parents[1]
+CHECKOUT = Path(__file__).parents[2]
 SCRIPTS, LOCAL_SLURM = CHECKOUT / "slurm", CHECKOUT / ".ci" / "local-slurm"
 MPI_LIBRARIES = {
     "mpich": {"SLURM_MPI_TYPE": "pmi2"},

@@ -121,7 +121,7 @@ def environment(**extra):
     """That of the tests, less any trace of a cluster that they run on. MPI keeps to shared memory."""
     outside = ("SLURM", "SBATCH", "SRUN", "SQUEUE", "SCANCEL", "PMI", "OMPI")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(outside)}
-    return kept | {"UCX_TLS": "self,sm", "PYTHONPATH": str(Path(__file__).parents[1])} | extra
+    return kept | {"UCX_TLS": "self,sm", "PYTHONPATH": str(Path(__file__).parents[2])} | extra
 
 
 def launcher(ranks):

@@ -21,7 +21,7 @@ CRITICAL_DENSITY = 0.277536627  # in h Msun / pc² for each Mpc/h
 
 def read_cases(path):
     """Each case, with the separations that the file's cases share."""
-    content = json.loads((Path(__file__).parent / "reference" / path).read_text())
+    content = json.loads((Path(__file__).parents[1] / "reference" / path).read_text())
     return [{key: content[key] for key in ("r", "rp", "pi_max")} | case for case in content["cases"]]
 
 
@@ -158,7 +158,7 @@ def count_pairs(first, second, side, edges):
 
 def over_boxes():
     """Each sample of the boxes that no fit has seen, with the model's ξ over the box's, less one."""
-    content = json.loads((Path(__file__).parent / "reference" / "nbody_boxes.json").read_text())
+    content = json.loads((Path(__file__).parents[1] / "reference" / "nbody_boxes.json").read_text())
     cosmology = Cosmology(**content["cosmology"], units="Msun/h,Mpc/h")
     for box in content["boxes"]:
         xi, log_threshold = threshold_model(cosmology, box["z"], box["side"], np.array(box["edges"]))

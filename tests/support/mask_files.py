@@ -9,7 +9,7 @@ from astropy.wcs import WCS
 from mpihod.core.sphere import unit_vectors
 from mpihod.io.masks import read_mask
 from mpihod.io.settings import MaskSource
-from mpihod.survey.own_randoms import read_footprint
+from mpihod.survey.randoms.own import read_footprint
 from mpihod.survey.settings import FootprintSettings
 
 

@@ -15,10 +15,10 @@ from mpihod.statistics.measuring import CountedBlock, estimate_block
 from mpihod.statistics.plan import plan_counts
 from mpihod.statistics.settings import ClusteringSettings
 from mpihod.survey.footprint import REDSHIFT, Randoms
-from mpihod.survey.own_randoms import RandomsFootprint
+from mpihod.survey.randoms.own import RandomsFootprint
+from mpihod.survey.randoms.spacing import TracedArea
 from mpihod.survey.samples import make_survey
 from mpihod.survey.settings import FieldSettings
-from mpihod.survey.spacing import TracedArea
 from mpihod.survey.tracer import Selection
 
 EDGES_DEG = np.geomspace(0.01, 0.3, 7)

@@ -10,15 +10,15 @@ from mpihod.core.workers import Workers
 from mpihod.parallel.store import Store
 from mpihod.parallel.world import World
 from mpihod.pipeline import counting, surveying
-from mpihod.pipeline.costs import costs_of
+from mpihod.pipeline.commands.costs import costs_of
 from mpihod.pipeline.outline import Outline
 from mpihod.pipeline.plan import Digest, cosmology_of, make_plan
 from mpihod.pipeline.running import checked_plan
 from mpihod.pipeline.surveying import flags_of
 from mpihod.statistics.data_vector import ABUNDANCE
 from mpihod.statistics.published import published_measurement
-from mpihod.survey.guards import Flags
-from mpihod.survey.own_randoms import footprint_of
+from mpihod.survey.guards.verdicts import Flags
+from mpihod.survey.randoms.own import footprint_of
 
 
 def describe_job(job_file: Path, folder: Path) -> str:

@@ -28,8 +28,8 @@ from mpihod.survey.footprint import (
     enclosing_box,
     in_box,
 )
+from mpihod.survey.randoms.spacing import WIDE, Spacing, TracedArea, traced_area
 from mpihod.survey.settings import MAX_RANDOMS, Box, FieldSettings, FootprintSettings
-from mpihod.survey.spacing import WIDE, Spacing, TracedArea, traced_area
 from mpihod.survey.tracer import Selection
 
 _CHUNK = 1 << 18

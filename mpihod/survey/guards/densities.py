@@ -10,7 +10,8 @@ from scipy.optimize import nnls
 
 from mpihod.core.arrays import FloatArray
 from mpihod.cosmology.universe import Cosmology, HaloPopulation
-from mpihod.survey.comparison import (
+from mpihod.survey.cosmic_variance import redshift_spans
+from mpihod.survey.guards.comparison import (
     SUSPECT_IF_FORESEEN,
     SUSPECT_SIGMAS,
     Finding,
@@ -20,7 +21,6 @@ from mpihod.survey.comparison import (
     are_resolved,
     ratios,
 )
-from mpihod.survey.cosmic_variance import redshift_spans
 from mpihod.survey.tracer import FallingDensity, Tracer
 
 UNFILLED, FALLING = "unfilled bin", "falling density"

@@ -1,0 +1,1 @@
+"""The commands other than those that measure, fit and report."""
