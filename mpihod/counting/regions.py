@@ -218,6 +218,8 @@ def _draw_with_replacement(count: int, realisations: int, rng: np.random.Generat
 
 def gathered(catalogues: Sequence[PatchCatalogue], workers: Workers) -> list[PatchCatalogue]:
     """With each tile's points side by side, so that loading a tile is one read, however many the batches."""
+    if all(isinstance(run.rows, np.ndarray) for whole in catalogues for run in whole.runs):
+        return list(catalogues)  # in memory, where a copy would only double it
     runs = merged("Gathering tiles", [whole.runs for whole in catalogues], _POINTS_PER_RUN, workers)
     return [replace(whole, runs=(run,)) for whole, run in zip(catalogues, runs, strict=True)]
 
