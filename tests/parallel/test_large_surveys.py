@@ -22,7 +22,9 @@ from mpihod import cli
 from mpihod.counting import chunks, methods, points, regions
 from mpihod.io import reader
 from mpihod.core import inputs
+from mpihod.parallel import workers as ranks
 
+ranks._MOST_BYTES_HELD = 800_000  # so one rank has some rows in memory and some in files
 reader.ROWS_PER_PART, inputs._BYTES_PER_PIECE, chunks._CHUNKS_PER_GROUP = 1000, 10_000, 5
 regions._RANDOMS_PER_BATCH, regions._POINTS_PER_RUN, points._POINTS_PER_TILE = 9000, 15_000, 1200
 methods._EXACT_UP_TO_PAIRS["rr"], methods._NS_PER_PAIR["rr"] = 0, 100
@@ -31,10 +33,10 @@ sys.exit(cli.main())
 WITH_RANDOMS = """
 from mpihod.core import workers
 from mpihod.io import randoms
-from mpihod.survey import own_randoms
+from mpihod.survey.randoms import own
 
 reader.ROWS_PER_PART, workers._RUNS_AT_ONCE = 200, 4
-randoms.RANDOMS_PER_BAND, own_randoms._MOST_BYTES_READ_ALONE = 4000, 0
+randoms.RANDOMS_PER_BAND, own._MOST_BYTES_READ_ALONE = 4000, 0
 """
 
 

@@ -147,7 +147,7 @@ def test_labels_read_well_and_stay_text(run, tmp_path):
     label, latex = sample_label(findings, RARE), table1_latex(findings, table1(findings))
     assert label == f"0.4 < z < 0.7, {LABEL} < −20.8"
     assert label_latex("−21 < M_UV < −20") == r"$-21 <$ {M\_UV} $< -20$"
-    assert latex.index("\n$<-20$ & ") < latex.index("\n$<-20.8$ & ")
+    assert latex.index("\n$<-20$") < latex.index("\n$<-20.8$")
     assert r"Samples are given by {M\_UV \$\textbackslash{}x \& 5\%}." in latex
     if shutil.which("pdflatex"):
         body = latex + label_latex(label)

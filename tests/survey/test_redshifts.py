@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 from mpihod.io.catalogue import Catalogue
 from mpihod.io.pdfs import PdfChunk
-from mpihod.survey import samples
+from mpihod.survey import samples, selecting
 from mpihod.survey.nz import gaussian_redshifts, gridded_redshifts, weigh_by_redshift
 from mpihod.survey.randoms.own import footprint_of
 from mpihod.survey.selecting import is_star, limiting_masses, mass_limit, stellar_locus
@@ -27,7 +27,7 @@ def galaxies(z):
 
 
 def sampled(catalogue, redshifts, truncated=False):
-    with mock.patch.object(samples, "_redshifts", return_value=redshifts):
+    with mock.patch.object(selecting, "_redshifts", return_value=redshifts):
         survey = samples.make_survey(
             [SAMPLE], [(FIELD, footprint_of(FIELD), catalogue)], truncated_nz=truncated
         )

@@ -54,7 +54,7 @@ from mpihod.report.style import (
 from mpihod.simple_fits.fits import SimpleFits
 
 TRUTH: Look = {"marker": "x", "linestyle": "none", "markersize": 4.5, "markeredgewidth": 0.9}
-_COMPARISON_MARKERS = "os^Dv<>ph*PX"
+_COMPARISON_MARKERS = "p<>*Xdhv^Dso"  # those that flagged fits also have, as open ones, come last
 _PLACE_LABELS = {
     "log_mstar_median": "median " + log_mass_label("Msun", r"M_\bigstar"),
     "log_mstar_min": "threshold " + log_mass_label("Msun", r"M_\bigstar"),
