@@ -113,6 +113,34 @@ def test_any_numbers_come_back_exactly(rows, separator, above, tmp_path_factory)
     assert list(zip(numbers["z"], numbers["n"], strict=True)) == rows
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        "0.5\t1,900\t$62_{-4}^{+4}$",
+        r"0.5 & 1{,}900 & 62 \pm 4",
+        r"0,5 & 1900,0 & 62 \pm 4,0",
+        "0.5 & 1~900 & 62 (4)",
+        "0.5, 1,900, 62 ± 4",
+        "0.5,1900,62 ± 4",
+    ],
+)
+def test_a_comma_or_a_space_within_a_typeset_number_does_not_part_it(row):
+    cells = read_typeset("table", [row] * 3).cells
+    assert [column[0, 0] for column in cells] == [0.5, 1900, 62] and cells[-1][-1, 0] == 4
+
+
+@pytest.mark.parametrize("row", ["1,500 & 2,100 ± 100", "1.5 & 12,3 ± 1", "1.5\t2 100 ± 100"])
+def test_a_typeset_number_with_two_readings_is_refused(row):
+    with pytest.raises(InputError, match="line 3 "):
+        read_typeset("table", ["0.5 & 3 ± 1", "1 & 2 ± 1", row, "2 & 1 ± 1"])
+
+
+@pytest.mark.parametrize("lines", [["4", "1 9", "2 3 16"], ["# upper", "4, 1, 2", "9, 3", "16"]])
+def test_a_triangle_may_leave_out_its_other_half(lines, tmp_path):
+    matrix = read_matrix(CovarianceSettings(file=saved_text(tmp_path, lines)))
+    assert matrix.values.tolist() == [[4, 1, 2], [1, 9, 3], [2, 3, 16]]
+
+
 def test_a_matrix_in_each_format(tmp_path):
     matrix = np.array([[2, -0.5], [-0.5, 1e-9]])
     np.save(tmp_path / "c.npy", matrix)

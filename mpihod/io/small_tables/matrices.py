@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,7 @@ from mpihod.io.small_tables.sheet import (
 )
 from mpihod.io.small_tables.wording import Remarks, remarks_in
 from mpihod.io.table_formats.source import reading
+from mpihod.io.table_formats.text import holds_data
 from mpihod.io.tables import is_fits
 
 _LIST_KEYS = ("i", "j", "value")
@@ -46,6 +48,8 @@ def read_matrix(settings: CovarianceSettings) -> Matrix:
         return Matrix(np.array(covariance.dense), remarks_in([]))
     if images := numpy_arrays(settings) or _images(settings):
         cells, comments = _one_image(settings, images), comments_of(path, [])
+    elif not settings.columns and (triangle := _ragged_triangle(lines := text_lines(path))) is not None:
+        cells, comments = triangle, comments_of(path, lines)
     else:
         sheet = plain_sheet(settings, text_lines(path))
         cells, comments = _cells(sheet), list(sheet.comments)
@@ -84,6 +88,22 @@ def _one_image(settings: CovarianceSettings, images: dict[str, np.ndarray]) -> F
         )
     with reading(settings.file):
         return np.asarray(next(iter(choices.values())), dtype=np.float64)
+
+
+def _ragged_triangle(lines: Sequence[str]) -> FloatArray | None:
+    """Rows that grow or shrink by one number each, as a square whose other half is zero."""
+    try:
+        rows = [
+            np.array(re.split(r"[,;\s]+", line.strip(",; \t")), float) for line in lines if holds_data(line)
+        ]
+    except ValueError:
+        return None
+    lengths, rising = list(map(len, rows)), list(range(1, len(rows) + 1))
+    if len(rows) < 3 or lengths not in (rising, rising[::-1]):
+        return None
+    square = np.zeros((len(rows), len(rows)))
+    square[(np.tril_indices if lengths == rising else np.triu_indices)(len(rows))] = np.concatenate(rows)
+    return square
 
 
 def _cells(sheet: Sheet) -> FloatArray:

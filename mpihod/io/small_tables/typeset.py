@@ -40,8 +40,13 @@ _REWRITES = [
     (r"\\phantom\{[^{}]*\}|[${}]|\\[,;]|\\ph[nsd]|\\(?:text|math)?(?:bf|it)(?![a-z])", ""),
     (r"\\(?:nodata|[lc]?dots)", "..."),
     (r"\s*(?:\\times|×)\s*10\^", "e"),
-    (r"[&|;,~]", " "),
 ]
+_OTHER_SEPARATOR = re.compile(r"[&|;\t]|[\d)],? +[-+]?\.?\d")  # than a bare comma
+_IN_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
+_SPACED_THOUSANDS = re.compile(
+    r"(?:^|(?<=[&|;\t])) *[1-9]\d{0,2}(?:[^\S\t]\d{3})+(?:\.\d+)?(?= *(?:[&|;\t±(^_]|$))"
+)
+_INNER_COMMA = re.compile(r"(?<=\d),(?=\d)")
 
 
 class Typeset(NamedTuple):
@@ -56,7 +61,23 @@ def _without_markup(line: str) -> str:
     line = _FOOTNOTE.sub("", line)
     for pattern, replacement in _REWRITES:
         line = re.sub(pattern, replacement, line)
-    return line
+    return re.sub("[&|;,]", " ", _with_whole_numbers(line.replace("~", " ")))
+
+
+def _with_whole_numbers(line: str) -> str:
+    """Where something else parts the cells, a comma or a space among digits must not part a number.
+
+    One that could be read in two ways becomes a ?, so that the line is no row of numbers.
+    """
+    if re.search(r"[&|;\t]", line.strip()):
+        glue = "" if re.search("[&|;]", line) else "?"  # tabs and spaces are often mixed
+        line = _SPACED_THOUSANDS.sub(lambda number: " " + glue.join(number[0].split()), line)
+    if not _OTHER_SEPARATOR.search(line.strip()):
+        return line
+    joined = _IN_THOUSANDS.sub(lambda number: number[0].replace(",", ""), line)
+    if re.search(r"\d\.\d", line):
+        return _INNER_COMMA.sub("?", joined)
+    return _INNER_COMMA.sub("." if _INNER_COMMA.search(joined) else "?", line)
 
 
 def _numbers(line: str) -> list[list[float]] | None:
