@@ -14,7 +14,7 @@ from mpihod import __version__
 from mpihod.core.errors import InputError
 from mpihod.core.files import spare_read_only_home
 from mpihod.core.interrupts import STOPPED, Interrupted, deferred_signals
-from mpihod.parallel.launch import LaunchError, join_world, limit_threads
+from mpihod.parallel.launch import LaunchError, join_world, keep_freed_memory, limit_threads
 from mpihod.parallel.store import Store
 from mpihod.parallel.world import World
 from mpihod.pipeline.outline import Outline
@@ -83,6 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             world = join_world()
             _start_log(world)
             limit_threads(world)
+            keep_freed_memory()
             spare_read_only_home()
             return _dispatch(options, world)
         except LaunchError as error:

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby, product
-from typing import NamedTuple
+from itertools import groupby, product
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -58,12 +58,33 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class PairSums:
-    """The weighted pairs of a term, or of a chunk of it."""
+    """The weighted pairs of a term, or of a chunk of it. Between distant patches most cells are empty."""
 
     patch_pairs: IntArray  # (patch pair, 2), the lower patch first; only those that hold pairs
-    counts: FloatArray  # (patch pair, cell)
+    is_filled: BoolArray  # (patch pair, cell)
+    filled: FloatArray  # the counts in those cells, in their order
     bootstrap: FloatArray | None = None  # (realisation, cell)
     used_corrfunc: bool = False
+
+    @classmethod
+    def of(
+        cls, patch_pairs: IntArray, counts: FloatArray, bootstrap: FloatArray | None, used_corrfunc: bool
+    ) -> Self:
+        return cls(patch_pairs, is_filled := counts != 0, counts[is_filled], bootstrap, used_corrfunc)
+
+    def add_to(self, counts: FloatArray, rows: IntArray) -> None:
+        """`rows` has the place there of each of its patch pairs."""
+        _add_filled(counts, rows, self.is_filled, self.filled)
+
+
+@compiled
+def _add_filled(counts: FloatArray, rows: IntArray, is_filled: BoolArray, filled: FloatArray) -> None:
+    place = 0
+    for pair, row in enumerate(rows):
+        for cell in range(is_filled.shape[1]):
+            if is_filled[pair, cell]:
+                counts[row, cell] += filled[place]
+                place += 1
 
 
 def chunks_of(terms: Iterable[Term], regions: Sequence[Region]) -> list[Chunk]:
@@ -95,12 +116,14 @@ def added_up(chunks: Iterable[Mapping[str, PairSums]]) -> dict[str, PairSums]:
     for key, parts in by_key.items():
         every = np.vstack([sums.patch_pairs for sums in parts])
         _, firsts, rows = np.unique(every @ [2**16, 1], return_index=True, return_inverse=True)
-        counts = np.zeros((len(firsts), parts[0].counts.shape[1]))
-        for row, of_pair in zip(rows.tolist(), chain(*(sums.counts for sums in parts)), strict=True):
-            counts[row] += of_pair
+        counts, first = np.zeros((len(firsts), parts[0].is_filled.shape[1])), 0
+        for sums in parts:
+            sums.add_to(counts, rows[first : (first := first + len(sums.patch_pairs))])
         drawn = [sums.bootstrap for sums in parts if sums.bootstrap is not None]
         used_corrfunc = any(sums.used_corrfunc for sums in parts)
-        merged[key] = PairSums(every[firsts], counts, np.sum(drawn, axis=0) if drawn else None, used_corrfunc)
+        merged[key] = PairSums.of(
+            every[firsts], counts, np.sum(drawn, axis=0) if drawn else None, used_corrfunc
+        )
     return merged
 
 
@@ -229,7 +252,7 @@ class _Tally:
         filled = {partner: counts for partner, counts in self.rows.items() if np.count_nonzero(counts)}
         patch_pairs = np.array([sorted((patch, partner)) for partner in filled], dtype=int).reshape(-1, 2)
         counts = np.reshape(list(filled.values()), (-1, self.term.binning.cells))
-        return PairSums(patch_pairs, counts, self.bootstrap, self._used_corrfunc)
+        return PairSums.of(patch_pairs, counts, self.bootstrap, self._used_corrfunc)
 
 
 class _Method(ABC):

@@ -1,6 +1,8 @@
-"""How a process finds out that it is one of several ranks, and how many threads it may use."""
+"""How a process finds out that it is one of several ranks, and how it uses threads and memory."""
 
+import ctypes
 import os
+import platform
 
 from mpihod.core.errors import InputError
 from mpihod.parallel.world import World
@@ -8,6 +10,7 @@ from mpihod.parallel.world import World
 # MPI's own launchers come first: in a SLURM job they start a helper per node, which SLURM counts as tasks.
 _TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _OTHER_LAUNCHERS = ("PMIX_RANK", "PMI_RANK", "PALS_RANKID")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of malloc.h
 
 
 class LaunchError(InputError):
@@ -54,3 +57,10 @@ def limit_threads(world: World) -> None:
     os.environ["OMP_NUM_THREADS"] = str(max(min([world.cpus_per_rank, *limits]), 1))
     os.environ.update(dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))  # those yet to load
     threadpool_limits(1, user_api="blas")
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large arrays back at once, and the system must then clear each page for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, megabytes in ((_M_MMAP_THRESHOLD, 32), (_M_TRIM_THRESHOLD, 128)):
+            ctypes.CDLL(None).mallopt(option, megabytes * 2**20)

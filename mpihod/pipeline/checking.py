@@ -60,7 +60,8 @@ def check_plan(plan: Plan) -> None:
     if job.model.joint:
         _check_joint_redshifts(job)
     _check_scales(job, job.clustering)
-    _check_ingredients(plan)
+    if job.model.fit or job.mock or job.report.occupations or job.report.r0_log_masses:
+        _check_ingredients(plan)
     for fit in plan.fits:
         if not fit.variant:
             checked_parameters(job, fit)

@@ -67,11 +67,10 @@ class FieldPlan:
         patch_pairs = every[np.unique(every @ codes, return_index=True)[1]]
 
         def aligned(kind: str) -> FloatArray:
-            counts = np.zeros((len(patch_pairs), by_kind[kind].counts.shape[1]))
-            counts[np.searchsorted(patch_pairs @ codes, by_kind[kind].patch_pairs @ codes)] = by_kind[
-                kind
-            ].counts
-            return counts * (1 + (kind in self.doubled))
+            term = by_kind[kind]
+            counts = np.zeros((len(patch_pairs), term.is_filled.shape[1]))
+            term.add_to(counts, np.searchsorted(patch_pairs @ codes, term.patch_pairs @ codes))
+            return 2 * counts if kind in self.doubled else counts
 
         drawn = self.counts.bootstraps
         second = self.counts.second

@@ -180,7 +180,7 @@ def test_crosses_in_cells_stay_near_every_pair_and_leave_other_terms_alone(cells
     assert sum(bool(term.levels) for term in counted.plan.terms.values()) >= 3
     for key, term in counted.plan.terms.items():
         alone = replace(counted.plan, terms={key: term}).count()[key]
-        assert np.array_equal(alone.counts, counted.sums[key].counts)
+        assert np.array_equal(alone.filled, counted.sums[key].filled)
 
 
 @pytest.mark.parametrize(

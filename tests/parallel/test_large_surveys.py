@@ -121,7 +121,7 @@ def test_terms_are_parted_only_for_many_ranks_and_then_count_the_same():
     tasks = counting_tasks(terms, shares_of(terms, regions, 1000), regions)
     assert len(tasks) == 6 * len(terms) and sum(task.seconds for task in tasks) == pytest.approx(3000)
     parted = added_up(count_chunk(task.terms, regions[0], task.chunk) for task in tasks)
-    assert all(np.array_equal(parted[key].counts, sums.counts) for key, sums in counted.sums.items())
+    assert all(np.array_equal(parted[key].filled, sums.filled) for key, sums in counted.sums.items())
 
 
 def test_a_fault_that_one_rank_finds_stops_all_and_leaves_no_scratch(tmp_path):

@@ -71,10 +71,11 @@ def _nearest(
     flat, and RA = 0 as an edge like any other.
     """
     squares, rows = np.empty((len(probes), count)), np.empty((len(probes), count), dtype=np.int64)
-    for place in range(len(probes)):
+    place, bound = 0, np.inf  # A guess from the last probe spares most insertions. One too low is dropped.
+    while place < len(probes):
         ra, dec, best, best_rows = ra_deg[probes[place]], dec_deg[probes[place]], squares[place], rows[place]
         for rank in range(count):
-            best[rank] = np.inf
+            best[rank] = bound
         squeeze, home = math.cos(math.radians(dec)), int((dec + 90) / STRIP_DEG)
         for turn in range(2 * STRIPS):
             strip = home + (turn + 1) // 2 * (1 if turn % 2 else -1)
@@ -100,6 +101,10 @@ def _nearest(
                             rank -= 1
                         best[rank], best_rows[rank] = square, other
                     other += step
+        if best[-1] < bound or bound == np.inf:
+            place, bound = place + 1, 2 * best[-1]
+        else:
+            bound = np.inf
     return squares, rows
 
 

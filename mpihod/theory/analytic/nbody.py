@@ -19,8 +19,8 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which imports ndimage only if it is used
 from scipy.interpolate import BSpline, CubicSpline
-from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, ndtr
 
 from mpihod.core.arrays import BoolArray, FloatArray, IntArray, spline_weights
@@ -80,8 +80,10 @@ class LinearField:
         """The spectrum, and what the missing power and the damping of its wiggles add to it."""
         k, whole = WAVENUMBERS, self.power + self.missing_power
         width = _WIGGLE_LN_K / np.log(k[1] / k[0])
-        once = gaussian_filter1d(np.log(whole), width)
-        smooth = np.exp(2 * once - gaussian_filter1d(once, width))  # filtering twice keeps the curvature
+        once = scipy.ndimage.gaussian_filter1d(np.log(whole), width)
+        smooth = np.exp(
+            2 * once - scipy.ndimage.gaussian_filter1d(once, width)
+        )  # filtering twice keeps the curvature
         displacement_variance = np.trapezoid(whole, k) / (6 * np.pi**2)
         # The wiggles have died out by 1/Mpc.
         damped = -np.expm1(-k * k * displacement_variance) * np.exp(-((k * self.one_mpc) ** 2))
