@@ -222,18 +222,14 @@ def _count_terms(
         with store.running(task := chunk_tasks[number]):
             store.save(task, _ChunkSums(count_chunk(its_terms, regions[chunk.region], chunk)))
 
-    def sums_of_group(number: int) -> Mapping[str, PairSums]:
-        if store.has(group_tasks[number]):
-            return store.load(group_tasks[number], _ChunkSums).by_term
-        return added_up(store.load(chunk_tasks[place], _ChunkSums).by_term for place in groups[number])
-
     def add_group(number: int) -> None:
+        in_group = [chunk_tasks[place] for place in groups[number]]
         with store.running(task := group_tasks[number]):
-            store.save(task, _ChunkSums(sums_of_group(number)))
+            store.save(task, _ChunkSums(added_up(store.load(task, _ChunkSums).by_term for task in in_group)))
 
     def add_terms(share: int) -> None:
         keys = set(record.batch[share :: world.size])
-        loaded = map(sums_of_group, range(len(groups)))
+        loaded = (store.load(task, _ChunkSums).by_term for task in group_tasks)
         with store.running(Task(MERGE_STAGE, f"terms-{share}", batch_key)):
             for key, sums in added_up(
                 {key: by_term[key] for key in keys & by_term.keys()} for by_term in loaded
@@ -248,7 +244,6 @@ def _count_terms(
         return sorted(store.lacking(chunk_tasks), key=lambda number: -work[number].seconds)
 
     with_progress(world, "Counting pairs", count, world.from_root(longest_first))
-    if world.size > 1:  # one rank needs no files to hand them on
-        with_progress(world, "Adding up", add_group, world.from_root(partial(store.lacking, group_tasks)))
+    with_progress(world, "Adding up", add_group, world.from_root(partial(store.lacking, group_tasks)))
     world.map(add_terms, range(min(world.size, len(terms))))
     world.map(remove, range(len(groups)))

@@ -60,10 +60,10 @@ def test_the_pieces_give_the_same_bytes_on_any_ranks(tmp_path, serial):
             "Reading rows: 6",
             "Gathering tiles",
             "Counting pairs: 32",
+            "Adding up: 7",
             "left out 1 of",
         ):
             assert output.count(words) == 1, output
-        assert output.count("Adding up: 7") == (ranks > 1), "one rank keeps the groups' sums in memory"
         assert not (tmp_path / str(ranks) / "tasks" / "scratch").exists()
     assert contents(tmp_path / "1", [*TABLES, "results.h5"]) == contents(
         tmp_path / "3", [*TABLES, "results.h5"]
