@@ -85,7 +85,7 @@ def _work_of(job: Job) -> unused.Work:
         predicted=[name for name, key in _PREDICTED.items() if predict and getattr(predict, key)],
         predicts_off_centring=bool(predict and predict.parameters.get("f_off")),
         evaluates_hod=bool(predict) or any(not table.hod for table in report.occupations),
-        evaluates_haloes=bool(job.mock or report.occupations or report.r0_log_masses or report.descendants_z),
+        evaluates_haloes=job.evaluates_haloes,
     )
 
 

@@ -144,6 +144,12 @@ class Job(PriorSettings):
         return table
 
     @property
+    def evaluates_haloes(self) -> bool:
+        """Apart from any fit: for its mock, or for its report."""
+        report = self.report
+        return bool(self.mock or report.occupations or report.r0_log_masses or report.descendants_z)
+
+    @property
     def simulations(self) -> tuple[HaloCatalogueSettings, ...]:
         """The first is the main one."""
         boxes = self.halo_catalogue or ()

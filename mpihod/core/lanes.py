@@ -120,12 +120,8 @@ def _function(function: Callable[[Any], Any], name: str, *flags: str) -> None:
     overload(function)(lambda x: (lambda x: applied(x)) if isinstance(x, _Lanes) else None)
 
 
-_NEARLY = (
-    "afn",
-    "arcp",
-    "contract",
-    "ninf",
-)  # so that 1 / √x is a refined estimate, good to the last bit but one
+# So that 1 / √x is a refined estimate, good to the last bit but one.
+_NEARLY = "afn", "arcp", "contract", "ninf"
 _function(abs, "fabs")
 _function(np.sqrt, "sqrt", *_NEARLY)
 
@@ -133,21 +129,16 @@ _function(np.sqrt, "sqrt", *_NEARLY)
 def _operator(operation: Callable[[Any, Any], Any], of_floats: str, of_integers: str, *flags: str) -> None:
     @intrinsic
     def applied(_: Any, first: Any, second: Any) -> Any:
-        lanes, is_test = first if isinstance(first, _Lanes) else second, of_floats in ("<", ">")
+        lanes = first if isinstance(first, _Lanes) else second
+        is_test, is_float = of_floats in ("<", ">"), isinstance(lanes.dtype, types.Float)
 
         def code(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
             both = (lanes.filled(context, builder, *pair) for pair in zip(values, kinds.args, strict=True))
-            if not isinstance(lanes.dtype, types.Float):
-                return (
-                    builder.icmp_signed(of_integers, *both)
-                    if is_test
-                    else getattr(builder, of_integers)(*both)
-                )
-            return (
-                builder.fcmp_ordered(of_floats, *both)
-                if is_test
-                else getattr(builder, of_floats)(*both, flags=flags)
-            )
+            if is_test:
+                return (builder.fcmp_ordered if is_float else builder.icmp_signed)(of_floats, *both)
+            if is_float:
+                return getattr(builder, of_floats)(*both, flags=flags)
+            return getattr(builder, of_integers)(*both)
 
         return (_Lanes(types.boolean, lanes.count) if is_test else lanes)(first, second), code
 

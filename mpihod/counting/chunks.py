@@ -116,9 +116,10 @@ def added_up(chunks: Iterable[Mapping[str, PairSums]]) -> dict[str, PairSums]:
     for key, parts in by_key.items():
         every = np.vstack([sums.patch_pairs for sums in parts])
         _, firsts, rows = np.unique(every @ [2**16, 1], return_index=True, return_inverse=True)
-        counts, first = np.zeros((len(firsts), parts[0].is_filled.shape[1])), 0
-        for sums in parts:
-            sums.add_to(counts, rows[first : (first := first + len(sums.patch_pairs))])
+        counts = np.zeros((len(firsts), parts[0].is_filled.shape[1]))
+        ends = np.cumsum([len(sums.patch_pairs) for sums in parts])
+        for sums, its_rows in zip(parts, np.split(rows, ends[:-1]), strict=True):
+            sums.add_to(counts, its_rows)
         drawn = [sums.bootstrap for sums in parts if sums.bootstrap is not None]
         used_corrfunc = any(sums.used_corrfunc for sums in parts)
         merged[key] = PairSums.of(

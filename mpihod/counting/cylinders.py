@@ -182,16 +182,12 @@ def _add_slab(
     sums: _Sums,
 ) -> None:
     """Within one slab, a point meets only the later ones."""
-    (blocks, rows, distance, weight, _), (sky, other_rows, other_distance, other_weight, first_cell) = (
-        slab,
-        partners,
-    )
-    low, high, widest, room = (
-        distance.min(),
-        distance.max(),
-        math.sqrt(grid.squared_edges[-1]),
-        len(other_rows),
-    )
+    blocks, rows, distance, weight, _ = slab
+    sky, other_rows, other_distance, other_weight, first_cell = partners
+    low = distance.min()
+    high = distance.max()
+    widest = math.sqrt(grid.squared_edges[-1])
+    room = len(other_rows)
     reach2 = np.empty(room)
     for other, r in enumerate(other_distance):
         gap = max(low - r, r - high, 0.0)
@@ -204,17 +200,13 @@ def _add_slab(
     ruler = _Ruler(ruler.start, ruler.per_log2, ruler.per_layer, margin)
     fineness = 3 * ruler.per_log2 + grid.layers * grid.is_polar  # cells in a unit of ln(scale), at most
 
-    spans, is_near, listed = (
-        np.empty((sky.rows, 2), np.int64),
-        np.empty(room, np.uint64),
-        np.empty(room, np.uint32),
-    )
+    spans = np.empty((sky.rows, 2), np.int64)
+    is_near = np.empty(room, np.uint64)
+    listed = np.empty(room, np.uint32)
     block, offsets = np.zeros((5, SINGLES), np.float32), np.empty((room, 5), np.float32)
-    places, cells, doubts = (
-        np.empty((room, 2), np.int32),
-        np.empty((room, SINGLES), np.int32),
-        np.empty(room, np.uint16),
-    )
+    places = np.empty((room, 2), np.int32)
+    cells = np.empty((room, SINGLES), np.int32)
+    doubts = np.empty(room, np.uint16)
     separations = np.empty((2 * room, SINGLES), np.float32)
     xs, ys, zs, (weighted, plain, by_point) = blocks.xyz[0], blocks.xyz[1], blocks.xyz[2], sums
     in_all, spare, block_weight = weighted.reshape(-1), weighted.shape[1] - SINGLES, np.zeros(SINGLES)
@@ -264,11 +256,9 @@ def _add_slab(
                         in_all[np.uint32(cells[place, lane])] += its_weight * block_weight[lane]
                 else:
                     for lane in range(filled):
-                        cell, point, partner = (
-                            cells[place, lane],
-                            rows[first + lane],
-                            other_rows[listed[place]],
-                        )
+                        cell = cells[place, lane]
+                        point = rows[first + lane]
+                        partner = other_rows[listed[place]]
                         for column in range(weighted.shape[2] if cell < spare else 0):
                             weighted[point, cell, column] += columns[partner, column]
 
@@ -331,11 +321,9 @@ def _guess_cells(
     """
     # Places are in ticks, and raised by the margin, so that those in doubt have the least remainders.
     lanes, margin = load(_LANES, 0), int(_TICKS * ruler.margin) + 2
-    start, per_log2, per_layer = (
-        _TICKS * ruler.start + margin,
-        _TICKS * ruler.per_log2,
-        _TICKS * ruler.per_layer,
-    )
+    start = _TICKS * ruler.start + margin
+    per_log2 = _TICKS * ruler.per_log2
+    per_layer = _TICKS * ruler.per_layer
     last_bin, last_layer = (len(grid.squared_edges) - 1) * _TICKS, grid.layers * _TICKS
     for place in range(np.uint64(count)):
         scale2, is_pair = load(separations, 2 * place), lanes < places[place, 1]

@@ -15,7 +15,7 @@ from mpihod.core.compiled import compiled
 from mpihod.counting.separations import PairGrid
 
 RADIAL_STEP, _STEPS_PER_SLAB, _MOST_STEPS = 0.5, 64, 1500  # the first is in the job's unit of length
-_LOT_GROUPS, _SPOTS, _SPOT = 1024, 4093, float(np.radians(0.5))
+_LOT_GROUPS, _SPOTS, _SPOT_RAD = 1024, 4093, float(np.radians(0.5))
 _SIGMAS, _FEWEST_EXPECTED = 3.5, 20
 _THETA_BIN_LN, _FINE_ANGLES, _SCALE_NODES, _NEGLIGIBLE_SHARE = 0.25, 2000, 4, 3e-5
 _NARROWEST_IN_SHELL = 0.25  # of the angle across the first shell. Closer pairs share one bin.
@@ -41,8 +41,7 @@ class RadialSums:
         patches: int,
     ) -> Self:
         distance = np.zeros(0) if distance is None else distance
-        sums = _radial_sums(xyz, weight, distance, lot, patch, patches)
-        return cls(*sums)
+        return cls(*_radial_sums(xyz, weight, distance, lot, patch, patches))
 
     def __add__(self, other: "RadialSums") -> "RadialSums":
         def added(first: FloatArray, second: FloatArray) -> FloatArray:
@@ -92,7 +91,7 @@ def _radial_sums(
         by_step[step] += w
         by_slab[0, patch[point], step // _STEPS_PER_SLAB] += w
         by_slab[1, patch[point], step // _STEPS_PER_SLAB] += w * w
-        spot = (int((xyz[point, 1] + 1) / _SPOT) + 241 * int((xyz[point, 2] + 1) / _SPOT)) % _SPOTS
+        spot = (int((xyz[point, 1] + 1) / _SPOT_RAD) + 241 * int((xyz[point, 2] + 1) / _SPOT_RAD)) % _SPOTS
         for row, moment in enumerate((w, w * r, w * w, w * w * r, w * w * r * r)):
             by_spot[row, spot] += moment
     return by_lot, by_step, by_slab, by_spot

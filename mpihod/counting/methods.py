@@ -235,12 +235,13 @@ def method_of(
     # Once the field's RR is in cells, counting its other terms in full would not make w exact.
     is_exact |= own_randoms > 0 and max(pairs, share * own_randoms**2 / 2) <= _EXACT_UP_TO_PAIRS_OF_OWN
     is_exact |= has_bootstraps and size.kind != "rr"  # they need each galaxy's own pairs
-    if is_exact or not suits_discs(binning.edges):
+    may_be_rough = not is_exact and suits_discs(binning.edges)
+    if not may_be_rough:
         size = replace(size, slowness=_SLOWNESS_OTHERWISE)
     least_width_ln = _NARROWEST_KERNEL_LN if binning.widest_bandwidth_dex else 0.0
     levels = () if is_exact else cell_levels(binning.edges, least_width_ln, size)
     extent_deg = size.tile_side_deg + binning.edges[levels[0].first_bin if levels else -1]
-    is_rough = not is_exact and bool(np.diff(binning.edges).min() > _NARROWEST_ROUGH_BIN * extent_deg)
+    is_rough = may_be_rough and bool(np.diff(binning.edges).min() > _NARROWEST_ROUGH_BIN * extent_deg)
     return Method(1, levels, 1e-9 * expected_ns(binning.edges, levels, size), is_rough=is_rough)
 
 

@@ -60,7 +60,7 @@ def check_plan(plan: Plan) -> None:
     if job.model.joint:
         _check_joint_redshifts(job)
     _check_scales(job, job.clustering)
-    if job.model.fit or job.mock or job.report.occupations or job.report.r0_log_masses:
+    if job.model.fit or job.evaluates_haloes:
         _check_ingredients(plan)
     for fit in plan.fits:
         if not fit.variant:

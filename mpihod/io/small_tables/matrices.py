@@ -48,13 +48,8 @@ def read_matrix(settings: CovarianceSettings) -> Matrix:
         return Matrix(np.array(covariance.dense), remarks_in([]))
     if images := numpy_arrays(settings) or _images(settings):
         cells, comments = _one_image(settings, images), comments_of(path, [])
-    elif not settings.columns and (triangle := _ragged_triangle(lines := text_lines(path))) is not None:
-        cells, comments = triangle, comments_of(path, lines)
     else:
-        sheet = plain_sheet(settings, text_lines(path))
-        cells, comments = _cells(sheet), list(sheet.comments)
-        if settings.columns:
-            cells = _declared_list(settings, sheet)
+        cells, comments = _table_cells(settings)
     if settings.columns and images:
         raise InputError(f"{path}: `columns` is for a list of elements in a table. Remove it.")
     values = _square(settings, np.atleast_2d(cells))
@@ -88,6 +83,16 @@ def _one_image(settings: CovarianceSettings, images: dict[str, np.ndarray]) -> F
         )
     with reading(settings.file):
         return np.asarray(next(iter(choices.values())), dtype=np.float64)
+
+
+def _table_cells(settings: CovarianceSettings) -> tuple[FloatArray, list[str]]:
+    """With the file's comments."""
+    lines = text_lines(settings.file)
+    if not settings.columns and (triangle := _ragged_triangle(lines)) is not None:
+        return triangle, comments_of(settings.file, lines)
+    sheet = plain_sheet(settings, lines)
+    cells = _cells(sheet)
+    return _declared_list(settings, sheet) if settings.columns else cells, list(sheet.comments)
 
 
 def _ragged_triangle(lines: Sequence[str]) -> FloatArray | None:
